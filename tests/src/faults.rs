@@ -156,6 +156,10 @@ impl Test {
         .await
     }
 
+    pub async fn enable_dns_cache(&self) -> Result<()> {
+        run_all(&[&[SCRIPT, "dns", "cache", "on"]]).await
+    }
+
     /// Blocks traffic both ways between two groups of pods. Probes and the test still reach them.
     pub async fn block(&self, these: &[IpAddr], those: &[IpAddr], how: Block) -> Result<()> {
         let verdict = match how {

@@ -21,6 +21,7 @@ mod cluster;
 mod diagnose;
 mod etcd;
 mod faults;
+pub mod figures;
 mod history;
 pub mod lab;
 mod outside;
@@ -44,11 +45,11 @@ pub use cluster::Cluster;
 pub use etcd::{Member, call, connect};
 pub use faults::Block;
 pub use history::Configuration;
-pub use process::{Process, Signal};
+pub use process::{Frozen, Process, Signal};
 pub use status::Status;
 pub use test::{Test, exclusive, shared};
 pub use turn::Access;
-pub use wait::{PATIENCE, holds, wait, wait_within};
+pub use wait::{PATIENCE, holds, wait, wait_closely, wait_within};
 pub use writer::{Record, Writer};
 
 /// What nearly every test needs.

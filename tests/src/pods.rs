@@ -69,6 +69,13 @@ impl Cluster {
         Ok(pods)
     }
 
+    /// The pods as last seen, which costs no request.
+    pub fn seen_pods(&self) -> Vec<Pod> {
+        let mut pods = self.watch.pods();
+        pods.retain(|pod| self.ordinal(&pod.name_any()).is_some());
+        pods
+    }
+
     /// Waits until there are this many pods, counting those that are stopping.
     pub async fn wait_for_pods(&self, count: usize) -> Result<()> {
         wait(&format!("{} to have {count} pods", self.name), async || {

@@ -1,6 +1,7 @@
 //! The processes in a pod, as the host sees them.
 
 use std::fs;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::Pid;
@@ -37,7 +38,23 @@ impl Process {
     }
 
     pub fn resident_kib(self) -> Result<u64> {
-        Ok(self.status("VmRSS")?.trim_end_matches(" kB").parse()?)
+        self.kib("VmRSS")
+    }
+
+    /// A size in /proc/PID/status, such as `VmHWM`.
+    pub fn kib(self, field: &str) -> Result<u64> {
+        Ok(self.status(field)?.trim_end_matches(" kB").parse()?)
+    }
+
+    /// The CPU time of its living threads. Unlike the times in `stat`, it is not sampled.
+    pub fn cpu_time(self) -> Result<Duration> {
+        let mut total = Duration::ZERO;
+        for thread in fs::read_dir(format!("/proc/{}/task", self.pid))? {
+            let times = fs::read_to_string(thread?.path().join("schedstat"))?;
+            let running = times.split(' ').next().unwrap_or_default();
+            total += Duration::from_nanos(running.parse()?);
+        }
+        Ok(total)
     }
 
     /// The `NAME=value` pairs of its environment.
@@ -52,6 +69,21 @@ impl Process {
     fn strings(self, file: &str) -> Result<Vec<String>> {
         let text = fs::read_to_string(format!("/proc/{}/{file}", self.pid))?;
         Ok(text.split_terminator('\0').map(str::to_owned).collect())
+    }
+}
+
+/// A process that is stopped until this is dropped.
+pub struct Frozen(Process);
+
+impl Frozen {
+    pub fn new(process: Process) -> Result<Frozen> {
+        process.signal(Signal::STOP).map(|()| Frozen(process))
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        self.0.signal(Signal::CONT).ok();
     }
 }
 

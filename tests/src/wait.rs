@@ -19,6 +19,20 @@ pub async fn wait<T>(what: &str, check: impl AsyncFnMut() -> Result<T>) -> Resul
 pub async fn wait_within<T>(
     limit: Duration,
     what: &str,
+    check: impl AsyncFnMut() -> Result<T>,
+) -> Result<T> {
+    repeat(limit, INTERVAL, what, check).await
+}
+
+/// As [`wait`], for timing something: the check is repeated often, and so must be cheap.
+pub async fn wait_closely<T>(what: &str, check: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    repeat(PATIENCE, INTERVAL / 10, what, check).await
+}
+
+async fn repeat<T>(
+    limit: Duration,
+    interval: Duration,
+    what: &str,
     mut check: impl AsyncFnMut() -> Result<T>,
 ) -> Result<T> {
     let start = Instant::now();
@@ -28,7 +42,7 @@ pub async fn wait_within<T>(
             Err(reason) if start.elapsed() >= limit => {
                 return Err(reason.context(format!("gave up after {limit:?} waiting for {what}")));
             }
-            Err(_) => tokio::time::sleep(INTERVAL).await,
+            Err(_) => tokio::time::sleep(interval).await,
         }
     }
 }

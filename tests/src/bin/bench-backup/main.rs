@@ -1,8 +1,6 @@
 //! Backups and restores against etcd's own tools. The cases take turns within each round, so that
 //! a change in the machine's load falls on all of them.
 
-#[path = "../bench/samples.rs"]
-mod samples;
 mod servers;
 mod values;
 
@@ -13,7 +11,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use samples::Samples;
+use e2e::figures::Samples;
 use servers::Servers;
 
 /// Measures backups and restores on loopback, without the lab. Run it with `scripts/bench-backup`.

@@ -1,178 +1,166 @@
-//! Benchmarks. The cases take turns within each round, so that a change in the machine's load
-//! falls on all of them.
+//! Benchmarks in the lab. A managed cluster and its baseline take turns at each job, so that a
+//! change in the machine's load falls on both.
 
+mod baseline;
+mod jobs;
+mod load;
 mod pauses;
-mod samples;
+mod rest;
+mod subject;
+mod timeline;
 
-use clap::Parser;
+use clap::{Parser, ValueEnum};
+use e2e::Access;
+use e2e::figures::{Figures, Goal};
 use e2e::prelude::*;
-use e2e::{Access, plain};
-use samples::Samples;
+use jobs::Job;
+use subject::{Side, Subject};
 
-/// Measures creation, memory, recovery and pauses in writes in the lab. Run it with `make bench`.
+/// Measures times, throughput, memory and CPU in the lab. Run it with `make bench`.
 #[derive(Parser)]
 struct Arguments {
     /// How often each case runs.
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=100))]
     rounds: u32,
+
+    /// Measure only these, apart from creation [default: all]
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Part>,
+
+    /// Show what the pods and their logs did during each of the managed cluster's jobs.
+    #[arg(long)]
+    timelines: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
-enum Case {
-    PlainStatefulSet,
-    WithoutTls,
-    WithTls,
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Part {
+    Rest,
+    DeletedPod,
+    LostVolume,
+    Resize,
+    Throughput,
+    LostGigabyte,
     Pauses,
 }
 
-#[derive(Default)]
-struct Figures {
-    plain: Samples,
-    without_tls: Samples,
-    with_tls: Samples,
-    memory: Samples,
-    recovery: Samples,
-    pauses: pauses::Pauses,
+const WITHOUT_TLS: &str = "Create 3 members: managed, without TLS";
+
+impl Arguments {
+    fn wants(&self, part: Part) -> bool {
+        self.only.is_empty() || self.only.contains(&part)
+    }
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Arguments { rounds } = Arguments::parse();
-    let figures = tokio::select! {
-        figures = run(rounds) => figures?,
-        _ = tokio::signal::ctrl_c() => bail!("interrupted"),
+    let (arguments, mut figures) = (Arguments::parse(), Figures::default());
+    let outcome = tokio::select! {
+        outcome = run(&arguments, &mut figures) => outcome,
+        _ = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("interrupted")),
     };
     let cores = std::thread::available_parallelism()?;
-    println!(
-        "\netcd {}, {rounds} rounds, {cores} cores; median and range",
-        lab::DEFAULT_ETCD
-    );
-    figures
-        .plain
-        .print("Create 3 members: plain etcd StatefulSet", "s");
-    figures
-        .without_tls
-        .print("Create 3 members: EtcdCluster without TLS", "s");
-    figures
-        .with_tls
-        .print("Create 3 members: EtcdCluster with TLS", "s");
-    figures
-        .recovery
-        .print("Lost volume to 3 healthy voters, with TLS", "s");
-    figures
-        .memory
-        .print("Launcher's resident memory, largest of 3", "MiB");
-    let pauses = &figures.pauses;
-    for (label, samples) in [
-        ("at rest", &pauses.at_rest),
-        ("leader killed", &pauses.killed),
-        ("rollout", &pauses.rollout),
-        ("shrink that removes the leader", &pauses.shrink),
-    ] {
-        samples.print(&format!("Longest pause: {label}"), "ms");
+    println!("\netcd {}, {cores} cores", lab::DEFAULT_ETCD);
+    figures.print();
+    for job in Job::ALL {
+        let ratio = figures.ratio(&job.label(Side::Managed), &job.label(Side::Plain));
+        job.goal().judge(&format!("{job} / baseline"), ratio);
     }
-    let ratio = |of: &Samples| figures.with_tls.median() / of.median();
-    println!(
-        "\nCreation with TLS / plain StatefulSet  {:.2} (goal: at most 0.5)",
-        ratio(&figures.plain)
-    );
-    println!(
-        "Creation with TLS / without TLS        {:.2} (goal: at most 1.2)",
-        ratio(&figures.without_tls)
-    );
-    for (label, samples) in [("rollout", &pauses.rollout), ("shrink", &pauses.shrink)] {
-        println!(
-            "{:<39}{:.2} (goal: at most 0.25)",
-            format!("Pause in a {label} / leader killed"),
-            samples.median() / pauses.killed.median()
-        );
+    let with_tls = figures.ratio(&Job::Create.label(Side::Managed), WITHOUT_TLS);
+    Goal::AtMost(1.2).judge("Create with TLS / without", with_tls);
+    load::judge(&figures);
+    rest::judge(&figures);
+    pauses::judge(&figures);
+    for image in ["etcd-launcher", "etcd-controller"] {
+        let label = format!("The image {image}, gzipped, in MB");
+        Goal::AtMost(15.0).judge(&label, Some(compressed_megabytes(image)?));
+    }
+    outcome
+}
+
+async fn run(arguments: &Arguments, figures: &mut Figures) -> Result<()> {
+    for round in 0..arguments.rounds {
+        println!("round {} of {}", round + 1, arguments.rounds);
+        in_quiet(async |test| side_by_side(test, arguments, round, figures).await).await?;
+        if arguments.wants(Part::Pauses) {
+            in_quiet(async |test| {
+                let (off, start) = (json!({"mode": "Disabled"}), Instant::now());
+                let bare = test.cluster("bare").without_tls();
+                jobs::create(test, &bare, json!({"tls": {"client": off, "peer": off}})).await?;
+                figures.add(WITHOUT_TLS, "s", start.elapsed().as_secs_f64());
+                bare.delete().await?;
+                pauses::measure(test, figures).await
+            })
+            .await?;
+        }
     }
     Ok(())
 }
 
-async fn run(rounds: u32) -> Result<Figures> {
-    let mut figures = Figures::default();
-    let mut cases = [
-        Case::PlainStatefulSet,
-        Case::WithoutTls,
-        Case::WithTls,
-        Case::Pauses,
-    ];
-    for round in 1..=rounds {
-        for case in cases {
-            let test = Test::start("bench", Access::Exclusive).await?;
-            wait_for_quiet().await?;
-            print!("round {round} of {rounds}: {case:?}");
-            if let Err(error) = measure(&test, case, round as usize % 3, &mut figures).await {
-                eprintln!("{}", test.diagnose().await);
-                return Err(error);
-            }
-            println!();
-        }
-        cases.rotate_left(1);
-    }
-    Ok(figures)
-}
-
-/// Deleting the last case's namespace keeps the control plane busy for some seconds.
-async fn wait_for_quiet() -> Result<()> {
+/// Deleting the last namespace keeps the control plane busy for some seconds.
+async fn in_quiet(measure: impl AsyncFnOnce(&Test) -> Result<()>) -> Result<()> {
+    let test = Test::start("bench", Access::Exclusive).await?;
     wait("earlier claims to go", async || {
         let claims = lab::kubectl(&["get", "pvc", "--all-namespaces", "--no-headers"]).await?;
-        ensure!(
-            !claims.lines().any(|it| it.starts_with("bench-")),
-            "these remain:\n{claims}"
-        );
+        let remain = claims.lines().any(|it| it.starts_with("bench-"));
+        ensure!(!remain, "these remain:\n{claims}");
         Ok(())
     })
-    .await
+    .await?;
+    let outcome = measure(&test).await;
+    if outcome.is_err() {
+        eprintln!("{}", test.diagnose().await);
+    }
+    outcome
 }
 
-/// Every case ends alike: three ready pods, each a voter that completes a linearizable read.
-async fn measure(test: &Test, case: Case, victim: usize, figures: &mut Figures) -> Result<()> {
-    let demo = test.cluster("demo");
-    let off = json!({"mode": "Disabled"});
-    let (manifest, demo, samples) = match case {
-        Case::Pauses => return pauses::measure(test, &mut figures.pauses).await,
-        Case::PlainStatefulSet => (
-            plain::manifest(&demo),
-            demo.without_tls(),
-            &mut figures.plain,
-        ),
-        Case::WithoutTls => {
-            let manifest = demo.manifest(json!({"tls": {"client": off, "peer": off}}));
-            (manifest, demo.without_tls(), &mut figures.without_tls)
+async fn side_by_side(
+    test: &Test,
+    arguments: &Arguments,
+    round: u32,
+    figures: &mut Figures,
+) -> Result<()> {
+    let [managed, plain] = [Side::Managed, Side::Plain].map(|side| Subject::new(test, side));
+    let mut turns = [&managed, &plain];
+    turns.rotate_left(round as usize % 2);
+    let time = async |job: Job, figures: &mut Figures| {
+        for subject in turns {
+            let seconds = job.time(subject, arguments.timelines).await?.as_secs_f64();
+            println!("  {}: {seconds:.1} s", job.label(subject.side));
+            figures.add(&job.label(subject.side), "s", seconds);
         }
-        Case::WithTls => (demo.manifest(json!({})), demo, &mut figures.with_tls),
+        anyhow::Ok(())
     };
-    let start = Instant::now();
-    test.apply(manifest).await?;
-    demo.wait_voters(3).await?;
-    samples.add(start.elapsed().as_secs_f64());
-    print!(", created in {:.1?}", start.elapsed());
-    match case {
-        Case::WithTls => recover(&demo, victim, figures).await,
-        Case::PlainStatefulSet | Case::WithoutTls | Case::Pauses => Ok(()),
+    time(Job::Create, figures).await?;
+    for (part, job) in [
+        (Part::DeletedPod, Job::DeletePod),
+        (Part::LostVolume, Job::LoseVolume),
+        (Part::Resize, Job::Grow),
+        (Part::Resize, Job::Shrink),
+    ] {
+        if arguments.wants(part) {
+            time(job, figures).await?;
+        }
     }
+    // After that work, so that the launchers' memory includes what it has left.
+    if arguments.wants(Part::Rest) {
+        managed.settle().await?;
+        rest::measure(&managed.cluster, figures).await?;
+    }
+    if arguments.wants(Part::Throughput) {
+        load::compare(&managed.cluster, &plain.cluster, figures).await?;
+    }
+    if arguments.wants(Part::LostGigabyte) {
+        for subject in turns {
+            load::fill(&subject.cluster, 1_000_000_000).await?;
+        }
+        time(Job::LoseGigabyte, figures).await?;
+    }
+    managed.cluster.verify_no_restarts().await
 }
 
-/// Loses one volume under load, and reads the launchers' memory after that work.
-async fn recover(demo: &Cluster, victim: usize, figures: &mut Figures) -> Result<()> {
-    demo.ready().await?;
-    let writer = demo.writer().await?;
-    // etcd refuses membership changes until its connections are 5 s old, which those of a cluster
-    // in service are. 120 writes take 6 s.
-    writer.wait_for_writes(120).await?;
-    let old = demo.member_id(victim).await?;
-    let start = Instant::now();
-    demo.lose_volume(victim).await?;
-    demo.wait_replaced(victim, old).await?;
-    demo.wait_voters(3).await?;
-    figures.recovery.add(start.elapsed().as_secs_f64());
-    print!(", recovered in {:.1?}", start.elapsed());
-    let mut largest = 0;
-    for ordinal in 0..3 {
-        largest = demo.launcher(ordinal).await?.resident_kib()?.max(largest);
-    }
-    figures.memory.add(largest as f64 / 1024.0);
-    demo.verify(writer).await
+fn compressed_megabytes(image: &str) -> Result<f64> {
+    let mut archive = std::fs::File::open(lab::file(&format!("dist/{image}.tar")))?;
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    std::io::copy(&mut archive, &mut encoder)?;
+    Ok(encoder.finish()?.len() as f64 / 1e6)
 }

@@ -4,35 +4,29 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use e2e::figures::{Figures, Goal};
 use e2e::prelude::*;
 use etcd_client::Client;
 use tokio::time::{sleep, timeout};
 
-use crate::samples::Samples;
+use crate::subject::SETTLE;
 
 const DEADLINE: Duration = Duration::from_millis(150);
 const BETWEEN_WRITES: Duration = Duration::from_millis(5);
-/// etcd refuses membership changes until its connections are 5 s old.
-const SETTLE: Duration = Duration::from_secs(6);
 
-/// In milliseconds.
-#[derive(Default)]
-pub struct Pauses {
-    pub at_rest: Samples,
-    pub killed: Samples,
-    pub rollout: Samples,
-    pub shrink: Samples,
-}
+const KILLED: &str = "Longest pause in writes: the leader is killed";
+const ROLLOUT: &str = "Longest pause in writes: a rollout";
+const SHRINK: &str = "Longest pause in writes: a shrink removes the leader";
 
 type Connections = RefCell<BTreeMap<(usize, IpAddr), Client>>;
 
-pub async fn measure(test: &Test, pauses: &mut Pauses) -> Result<()> {
+pub async fn measure(test: &Test, figures: &mut Figures) -> Result<()> {
     let demo = test.ready_cluster(json!({})).await?;
     let rest = async || {
         sleep(SETTLE).await;
         Ok(())
     };
-    pauses.at_rest.add(during(&demo, "at rest", rest()).await?);
+    during(&demo, "Longest pause in writes: at rest", rest(), figures).await?;
 
     let kill = async {
         let leader = demo.leader().await?;
@@ -48,27 +42,34 @@ pub async fn measure(test: &Test, pauses: &mut Pauses) -> Result<()> {
         })
         .await
     };
-    pauses.killed.add(during(&demo, "killed", kill).await?);
+    during(&demo, KILLED, kill, figures).await?;
 
     let roll = async {
         demo.patch(json!({"config": {"snapshot-count": 20000}}))
             .await?;
         demo.ready().await.map(drop)
     };
-    pauses.rollout.add(during(&demo, "rollout", roll).await?);
+    during(&demo, ROLLOUT, roll, figures).await?;
 
     demo.move_leader(2).await?;
     rest().await?;
     let shrink = async { demo.resize(2).await.map(drop) };
-    pauses.shrink.add(during(&demo, "shrink", shrink).await?);
-    Ok(())
+    during(&demo, SHRINK, shrink, figures).await
+}
+
+pub fn judge(figures: &Figures) {
+    for (what, label) in [("rollout", ROLLOUT), ("shrink", SHRINK)] {
+        let ratio = figures.ratio(label, KILLED);
+        Goal::AtMost(0.25).judge(&format!("Pause in a {what} / leader killed"), ratio);
+    }
 }
 
 async fn during(
     demo: &Cluster,
     label: &str,
     event: impl Future<Output = Result<()>>,
-) -> Result<f64> {
+    figures: &mut Figures,
+) -> Result<()> {
     let (connections, times) = (Connections::default(), RefCell::new(Vec::new()));
     let more_writes = async || {
         let goal = times.borrow().len() + 20;
@@ -91,8 +92,9 @@ async fn during(
     let times: Vec<Instant> = times.take();
     let longest = times.windows(2).map(|pair| pair[1] - pair[0]).max();
     let longest = longest.context("there were no writes")?;
-    print!(", {label} {longest:.0?}");
-    Ok(longest.as_secs_f64() * 1000.0)
+    println!("  {label}: {longest:.0?}");
+    figures.add(label, "ms", longest.as_secs_f64() * 1000.0);
+    Ok(())
 }
 
 /// Keeps a connection with an open watch to each ready pod, as a client that balances would.

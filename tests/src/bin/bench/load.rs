@@ -1,0 +1,111 @@
+//! Writing as fast as etcd allows: to compare throughput, and to fill a database.
+
+use std::collections::BTreeSet;
+
+use e2e::Frozen;
+use e2e::figures::{Figures, Goal};
+use e2e::prelude::*;
+use etcd_client::Client;
+use futures::future::try_join_all;
+
+const MANAGED: &str = "Writes: managed";
+const PLAIN: &str = "Writes: plain";
+const RATIO: &str = "Writes: managed / plain in the same round";
+const WRITERS: usize = 64;
+const VALUE_BYTES: usize = 256;
+/// The machine's speed drifts, so many short turns compare better than a few long ones.
+const BURSTS: u32 = 20;
+const BURST: Duration = Duration::from_millis(500);
+
+/// The flags that name a pod, a file or the first members. Auth is off on both sides.
+const OWN_FLAGS: [&str; 7] = [
+    "--name=",
+    "advertise-",
+    "-file=",
+    "-hostname=",
+    "--initial-cluster",
+    "--auth-token=",
+    "--data-dir=",
+];
+
+pub async fn compare(managed: &Cluster, plain: &Cluster, figures: &mut Figures) -> Result<()> {
+    let (ours, theirs) = (flags(managed).await?, flags(plain).await?);
+    ensure!(ours == theirs, "the flags differ: {ours:?}, {theirs:?}");
+    let mut launchers = Vec::new();
+    for pod in 0..3 {
+        launchers.push(managed.launcher(pod).await?);
+    }
+    let mut sides = [
+        (MANAGED, leader(managed).await?),
+        (PLAIN, leader(plain).await?),
+    ];
+    let mut written = [0, 0];
+    for _ in 0..BURSTS {
+        for (label, client) in &sides {
+            // The launchers must cost the baseline nothing.
+            let idle = launchers.iter().filter(|_| *label == PLAIN);
+            let _idle = idle
+                .map(|it| Frozen::new(*it))
+                .collect::<Result<Vec<_>>>()?;
+            written[usize::from(*label == PLAIN)] += burst(client).await?;
+        }
+        sides.reverse();
+    }
+    for (label, count) in [MANAGED, PLAIN].into_iter().zip(written) {
+        let rate = f64::from(count) / (BURST * BURSTS).as_secs_f64();
+        println!("  {label}: {rate:.0} a second");
+        figures.add(label, "/s", rate);
+    }
+    figures.add(RATIO, "", f64::from(written[0]) / f64::from(written[1]));
+    Ok(())
+}
+
+pub fn judge(figures: &Figures) {
+    Goal::AtLeast(0.98).judge(RATIO, figures.median(RATIO));
+}
+
+async fn flags(cluster: &Cluster) -> Result<BTreeSet<String>> {
+    let all = cluster.etcd(0).await?.arguments()?.into_iter().skip(1);
+    Ok(all
+        .filter(|flag| !OWN_FLAGS.iter().any(|own| flag.contains(own)))
+        .collect())
+}
+
+async fn leader(cluster: &Cluster) -> Result<Client> {
+    cluster.client(cluster.leader().await?).await
+}
+
+/// Returns how many writes were acknowledged in time.
+async fn burst(client: &Client) -> Result<u32> {
+    let end = Instant::now() + BURST;
+    let writers = (0..WRITERS).map(|writer| async move {
+        let (mut keys, mut count) = (client.kv_client(), 0);
+        loop {
+            call(keys.put(format!("load/{writer}/{count}"), [0; VALUE_BYTES], None)).await?;
+            if Instant::now() > end {
+                return anyhow::Ok(count);
+            }
+            count += 1;
+        }
+    });
+    Ok(try_join_all(writers).await?.into_iter().sum())
+}
+
+/// The values are small enough that the log is compacted, and so a joiner is sent a snapshot.
+pub async fn fill(cluster: &Cluster, bytes: usize) -> Result<()> {
+    const FILLERS: usize = 8;
+    let mut value = vec![0; 100_000];
+    fastrand::fill(&mut value);
+    let (client, value) = (&leader(cluster).await?, &value);
+    let fillers = (0..FILLERS).map(|filler| async move {
+        for key in 0..bytes / value.len() / FILLERS {
+            let key = format!("fill/{filler}/{key}");
+            wait("a write", async || {
+                call(client.kv_client().put(key.as_str(), value.as_slice(), None)).await
+            })
+            .await?;
+        }
+        anyhow::Ok(())
+    });
+    try_join_all(fillers).await.map(drop)
+}
