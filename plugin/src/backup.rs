@@ -37,7 +37,7 @@ pub struct Args {
 pub fn run(args: &Args, kubectl: &Kubectl, format: Option<Format>) -> Result<()> {
     let cluster = args.which.find(kubectl)?;
     let place = choose(args, &Known::read(&cluster, kubectl)?)?;
-    let dated = || format!("{}-{}", cluster.name, text::stamp(Timestamp::now()));
+    let dated = || cluster.dated_name(Timestamp::now());
     let name = args.name.clone().unwrap_or_else(dated);
     let resource = cluster.resource("EtcdBackup", &name, place.fields());
     if args.change.dry_run {

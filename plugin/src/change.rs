@@ -19,7 +19,7 @@ const POLL: Duration = Duration::from_secs(1);
 pub struct Change {
     /// Do not ask
     #[arg(short, long)]
-    pub yes: bool,
+    yes: bool,
     /// Print what would be sent, and change nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -28,7 +28,7 @@ pub struct Change {
     pub no_wait: bool,
     /// How long to wait for the end
     #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = text::parse_duration)]
-    pub timeout: Duration,
+    timeout: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

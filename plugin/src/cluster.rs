@@ -7,13 +7,16 @@ use etcd_controller::api::{
     EtcdBackup, EtcdBackupSchedule, EtcdCluster, EtcdClusterSpec, EtcdClusterStatus, EtcdRestore,
 };
 use etcd_controller::names::{CLUSTER_LABEL, COMPONENT_LABEL};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta};
 use serde_json::{Value, json};
 
 use crate::kubectl::{self, Kubectl};
+use crate::parallel;
 use crate::text::listed;
 
+pub const API_VERSION: &str = "etcdlauncher.io/v1alpha1";
 pub const CLUSTERS: &str = "etcdclusters.etcdlauncher.io";
 pub const BACKUPS: &str = "etcdbackups.etcdlauncher.io";
 pub const SCHEDULES: &str = "etcdbackupschedules.etcdlauncher.io";
@@ -160,11 +163,16 @@ impl Cluster {
         bail!("{self} is {state}. First run:\n  {command}")
     }
 
+    /// For a new object or file.
+    pub fn dated_name(&self, now: Timestamp) -> String {
+        format!("{}-{}", self.name, now.strftime("%Y%m%d-%H%M%S"))
+    }
+
     /// A resource of ours that is about this cluster.
     pub fn resource(&self, kind: &str, name: &str, mut spec: Value) -> Value {
         spec["clusterName"] = json!(self.name);
         json!({
-            "apiVersion": "etcdlauncher.io/v1alpha1",
+            "apiVersion": API_VERSION,
             "kind": kind,
             "metadata": {"name": name, "namespace": self.namespace},
             "spec": spec,
@@ -176,6 +184,11 @@ impl Cluster {
         let object = object.filter(|it| it.metadata.uid == self.object.metadata.uid);
         let object = object.with_context(|| format!("{self} has been deleted"))?;
         Ok(Cluster::new(object, self.options.clone()))
+    }
+
+    pub fn again_with_pods(&self, kubectl: &Kubectl) -> Result<(Cluster, Vec<Pod>)> {
+        let (cluster, pods) = parallel::both(|| self.again(kubectl), || self.pods(kubectl));
+        Ok((cluster?, pods?))
     }
 
     pub fn selector(&self) -> String {

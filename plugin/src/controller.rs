@@ -7,8 +7,11 @@ use k8s_openapi::api::coordination::v1::Lease;
 
 use crate::cluster::{Cluster, namespace};
 use crate::kubectl::{self, Kubectl};
+use crate::parallel;
 
-pub const NAME: &str = "etcd-controller";
+const LEASE: &str = "etcd-controller";
+/// Selects its Deployment and its pods.
+pub const LABEL: &str = "app.kubernetes.io/name=etcd-controller";
 pub const USUAL_NAMESPACE: &str = "etcd-system";
 const EXPIRY: SignedDuration = SignedDuration::from_secs(10);
 /// A little more than the time between two renewals.
@@ -33,19 +36,19 @@ pub fn look(cluster: &Cluster, kubectl: &Kubectl) -> Controller {
             std::thread::sleep(RENEWAL);
             judge(&first, &leases(cluster, kubectl), Timestamp::now())
         }
-        verdict => verdict,
+        verdict @ (Controller::Running | Controller::Unknown) => verdict,
     }
 }
 
 pub fn leases(cluster: &Cluster, kubectl: &Kubectl) -> Vec<Lease> {
-    let named = format!("--field-selector=metadata.name={NAME}");
+    let named = format!("--field-selector=metadata.name={LEASE}");
     let list = |scope: &str| {
         let args = ["get", "leases.coordination.k8s.io", "-ojson", &named, scope];
         kubectl::items::<Lease>(&kubectl.run_briefly(&args)?)
     };
     list("--all-namespaces").unwrap_or_else(|_| {
         let scopes = [USUAL_NAMESPACE, &cluster.namespace].map(|it| format!("--namespace={it}"));
-        kubectl::each(&scopes, |scope| list(scope).unwrap_or_default()).concat()
+        parallel::each(&scopes, |scope| list(scope).unwrap_or_default()).concat()
     })
 }
 

@@ -15,6 +15,7 @@ mod flags;
 mod kubectl;
 mod members;
 mod output;
+mod parallel;
 mod recover;
 mod release;
 mod replace;

@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use crate::cluster::name;
 use crate::kubectl::{self, Kubectl};
+use crate::parallel;
 
 pub const CONTAINER: &str = "etcd";
 
@@ -79,10 +80,15 @@ pub enum Pace {
     Patient,
 }
 
+/// kubectl's arguments that run a command beside a pod's etcd.
+pub fn exec<'a>(pod: &'a str, command: &[&'a str]) -> Vec<&'a str> {
+    [&["exec", pod, "--container", CONTAINER, "--"], command].concat()
+}
+
 fn etcdctl(kubectl: &Kubectl, pod: &str, words: [&str; 2], pace: Pace) -> Result<String> {
-    let exec = ["exec", pod, "--container", CONTAINER, "--", "etcdctl"];
+    let start = exec(pod, &["etcdctl"]);
     let command = |timeouts: [&'static str; 2]| {
-        [&exec[..], &words, &timeouts, &["--write-out=json"]].concat()
+        [&start[..], &words, &timeouts, &["--write-out=json"]].concat()
     };
     match pace {
         Pace::Quick => kubectl.run_briefly(&command(["--dial-timeout=2s", "--command-timeout=2s"])),
@@ -109,7 +115,7 @@ pub fn ask<'a>(kubectl: &Kubectl, pods: impl IntoIterator<Item = &'a Pod>, pace:
             etcdctl(kubectl, pod, ["endpoint", "status"], pace).and_then(|it| read_answer(&it));
         (pod.to_owned(), answer.map_err(|it| silence(&it)))
     };
-    kubectl::each(&pods, ask).into_iter().collect()
+    parallel::each(&pods, ask).into_iter().collect()
 }
 
 fn silence(error: &anyhow::Error) -> String {

@@ -8,10 +8,9 @@ use serde_json::json;
 
 use crate::change::{self, Change, Progress};
 use crate::cluster::{Cluster, Which, name};
-use crate::kubectl::{self, Kubectl};
-use crate::members::{self, CONTAINER};
+use crate::kubectl::Kubectl;
 use crate::output::{self, Format, tell};
-use crate::text;
+use crate::{members, parallel, text};
 
 const COMMAND: [&str; 2] = ["/launcher/etcd-launcher", "release"];
 
@@ -44,9 +43,8 @@ pub fn run(args: &Args, kubectl: &Kubectl, format: Option<Format>) -> Result<()>
         "{cluster} has been restored again meanwhile; nothing was changed"
     );
     let pods: Vec<_> = kept.keys().copied().collect();
-    let failures = kubectl::each(&pods, |pod| {
-        let exec = ["exec", pod, "--container", CONTAINER, "--"];
-        let error = kubectl.run(&[&exec[..], &COMMAND].concat()).err()?;
+    let failures = parallel::each(&pods, |pod| {
+        let error = kubectl.run(&members::exec(pod, &COMMAND)).err()?;
         Some(format!("\n{pod}: {error:#}"))
     });
     let failures: String = failures.into_iter().flatten().collect();

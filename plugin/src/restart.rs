@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::change::{self, Change, Progress};
 use crate::cluster::{Cluster, Which};
-use crate::kubectl::{self, Kubectl};
+use crate::kubectl::Kubectl;
 use crate::members;
 use crate::output::{self, Format, tell};
 
@@ -53,10 +53,7 @@ pub fn run(args: &Args, kubectl: &Kubectl, format: Option<Format>) -> Result<()>
     if args.change.no_wait {
         return change::started(&cluster, format, &patch);
     }
-    let look = || {
-        let (cluster, pods) = kubectl::both(|| cluster.again(kubectl), || cluster.pods(kubectl));
-        Ok((cluster?, pods?))
-    };
+    let look = || cluster.again_with_pods(kubectl);
     let (cluster, _) =
         (args.change).follow(&cluster, look, |it| progress(&it.0, &before, &it.1))?;
     let text = format!("Every pod has restarted, and {cluster} is Ready.");

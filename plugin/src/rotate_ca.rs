@@ -5,7 +5,7 @@ use etcd_controller::api::{Span, TlsMode};
 use serde_json::{Value, json};
 
 use crate::change::{self, Change, Progress};
-use crate::cluster::{CLUSTERS, Cluster, Which};
+use crate::cluster::{API_VERSION, CLUSTERS, Cluster, Which};
 use crate::kubectl::Kubectl;
 use crate::output::{self, Format, tell};
 
@@ -78,7 +78,7 @@ fn plan(cluster: &Cluster, new_overlap: Option<&Span>) -> Result<(Value, String)
         "{cluster} has no managed CA; a provided one is replaced in its Secret"
     );
     let mut patch = json!({
-        "apiVersion": "etcdlauncher.io/v1alpha1",
+        "apiVersion": API_VERSION,
         "kind": "EtcdCluster",
         "metadata": {"name": cluster.name, "namespace": cluster.namespace, "uid": cluster.object.metadata.uid},
         "spec": {"tls": {"caRevision": tls.ca_revision.unwrap_or(0).wrapping_add(1)}},

@@ -4,11 +4,11 @@ use anyhow::{Context, Result, bail};
 use etcd_controller::api::{Addressing, EtcdBackup, EtcdBackupSchedule, SecretKey, Store};
 use serde_json::{Value, json};
 
-use crate::backups;
 use crate::cluster::{Cluster, name};
-use crate::kubectl::{self, Kubectl};
+use crate::kubectl::Kubectl;
 use crate::output::compact;
 use crate::text::listed;
+use crate::{backups, parallel};
 
 /// They go with the flag whose ID is `url`.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -100,7 +100,7 @@ pub struct Known {
 impl Known {
     pub fn read(cluster: &Cluster, kubectl: &Kubectl) -> Result<Self> {
         let (schedules, backups) =
-            kubectl::both(|| cluster.schedules(kubectl), || cluster.backups(kubectl));
+            parallel::both(|| cluster.schedules(kubectl), || cluster.backups(kubectl));
         Ok(Self {
             schedules: schedules?,
             backups: backups?,

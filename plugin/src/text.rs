@@ -38,11 +38,6 @@ pub fn when(time: Timestamp, now: Timestamp) -> String {
     }
 }
 
-/// For the name of a new object or file.
-pub fn stamp(now: Timestamp) -> String {
-    now.strftime("%Y%m%d-%H%M%S").to_string()
-}
-
 /// As kubectl, which takes a bare number for seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let seconds = text.parse::<u32>().map(|it| Duration::from_secs(it.into()));

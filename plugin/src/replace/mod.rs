@@ -8,9 +8,10 @@ use serde_json::json;
 
 use crate::change::{self, Change, Progress};
 use crate::cluster::{Cluster, Which, name};
-use crate::kubectl::{self, Kubectl};
+use crate::kubectl::Kubectl;
 use crate::members::{self, Pace};
 use crate::output::{self, Format, tell};
+use crate::parallel;
 use plan::{Plan, Seen};
 
 #[derive(Debug, clap::Args)]
@@ -54,8 +55,7 @@ pub fn run(args: &Args, kubectl: &Kubectl, format: Option<Format>) -> Result<()>
         return change::started(&cluster, format, &deletions);
     }
     let look = || {
-        let (cluster, pods) = kubectl::both(|| cluster.again(kubectl), || cluster.pods(kubectl));
-        let (cluster, pods) = (cluster?, pods?);
+        let (cluster, pods) = cluster.again_with_pods(kubectl)?;
         let is_ready = members::find(&pods, member).is_some_and(members::is_ready);
         let claims = if is_ready {
             cluster.claims(kubectl)?
@@ -71,12 +71,12 @@ pub fn run(args: &Args, kubectl: &Kubectl, format: Option<Format>) -> Result<()>
 
 /// From the pods themselves: the status may be stale.
 fn observe(cluster: &Cluster, member: &str, kubectl: &Kubectl) -> Result<Seen> {
-    let (pods, claims) = kubectl::both(|| cluster.pods(kubectl), || cluster.claims(kubectl));
+    let (pods, claims) = parallel::both(|| cluster.pods(kubectl), || cluster.claims(kubectl));
     let (pods, claims) = (pods?, claims?);
     let others =
         || (pods.iter()).filter(|it| name(&it.metadata) != member && members::is_ready(it));
     let node = members::find(&pods, member).and_then(members::node);
-    let (answers, is_node_down) = kubectl::both(
+    let (answers, is_node_down) = parallel::both(
         || members::ask(kubectl, others(), Pace::Patient),
         || node.and_then(|node| is_down(kubectl, node)),
     );

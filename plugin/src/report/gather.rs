@@ -7,7 +7,7 @@ use super::redact::OUR_CONTAINERS;
 use crate::cluster::{self, BACKUPS, Cluster, RESTORES, SCHEDULES};
 use crate::kubectl::{self, Kubectl};
 use crate::output::compact;
-use crate::{controller, status};
+use crate::{controller, parallel, status};
 
 const LABELLED: [&str; 8] = [
     "pods",
@@ -42,7 +42,7 @@ fn run(kubectl: &Kubectl, queries: &[Query]) -> Vec<(String, Result<String>)> {
     };
     (queries
         .chunks(AT_ONCE)
-        .flat_map(|some| kubectl::each(some, run)))
+        .flat_map(|some| parallel::each(some, run)))
     .collect()
 }
 
@@ -101,7 +101,7 @@ fn object_queries(cluster: &Cluster, kubectl: &Kubectl) -> Vec<Query> {
     if homes.is_empty() {
         homes.push(controller::USUAL_NAMESPACE);
     }
-    let selector = format!("--selector=app.kubernetes.io/name={}", controller::NAME);
+    let selector = format!("--selector={}", controller::LABEL);
     for home in homes {
         let directory = format!("controller/{home}");
         queries.push(get(&directory, "pods", &["--namespace", home, &selector]));

@@ -17,7 +17,6 @@ use serde_json::json;
 use crate::cluster::Which;
 use crate::kubectl::Kubectl;
 use crate::output::{self, Format, tell};
-use crate::text;
 use gather::Gathered;
 use redact::Redactor;
 
@@ -34,7 +33,7 @@ pub struct Args {
 
 pub fn run(args: &Args, kubectl: &Kubectl, format: Option<Format>) -> Result<()> {
     let (cluster, now) = (args.which.find(kubectl)?, Timestamp::now());
-    let root = format!("etcd-report-{}-{}", cluster.name, text::stamp(now));
+    let root = format!("etcd-report-{}", cluster.dated_name(now));
     let path = (args.file.clone()).unwrap_or(format!("{root}.tar.gz").into());
     tell(format!(
         "Gathering the objects, events and logs of {cluster}."

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-pub const HIDDEN: &str = "REDACTED";
+const HIDDEN: &str = "REDACTED";
 /// The members' containers, the Jobs' and the controller's.
 pub const OUR_CONTAINERS: [&str; 4] = ["etcd", "install-launcher", "launcher", "controller"];
 /// Their values are paths and an image, which logs and other fields need to name.

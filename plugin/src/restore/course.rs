@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use super::Plan;
 use crate::change::{self, Change, Progress};
 use crate::cluster::{Cluster, RESTORES};
-use crate::kubectl::{self, Kubectl};
+use crate::kubectl::Kubectl;
 use crate::output::{self, Format, tell};
-use crate::{backups, text};
+use crate::{backups, parallel, text};
 
 pub fn phase(restore: &EtcdRestore) -> Phase {
     restore
@@ -51,7 +51,7 @@ pub fn carry_out(
     format: Option<Format>,
     still_holds: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
-    let name = format!("{}-{}", cluster.name, text::stamp(Timestamp::now()));
+    let name = cluster.dated_name(Timestamp::now());
     let resource = resource(cluster, &cluster.restores(kubectl)?, plan, &name)?;
     kubectl.send(&["create", "--dry-run=server"], &resource)?;
     tell(&plan.text);
@@ -72,7 +72,7 @@ pub fn carry_out(
     }
     let look = || {
         let restore = || kubectl.get::<EtcdRestore>(RESTORES, &name);
-        let (restore, cluster) = kubectl::both(restore, || cluster.again(kubectl));
+        let (restore, cluster) = parallel::both(restore, || cluster.again(kubectl));
         Ok((restore?, cluster?))
     };
     let (restore, cluster) = change.follow(cluster, look, |it| progress(it.0.as_ref(), &it.1))?;

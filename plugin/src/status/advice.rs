@@ -24,7 +24,7 @@ fn step(why: impl Into<String>, command: String) -> Step {
 pub fn advise(seen: &Seen<'_>, summary: &Summary<'_>) -> Vec<Step> {
     let cluster = seen.cluster;
     let controller = |namespace| {
-        let ours = format!("-l app.kubernetes.io/name={}", controller::NAME);
+        let ours = format!("-l {}", controller::LABEL);
         cluster.kubectl_in(namespace, &format!("describe deployments,pods {ours}"))
     };
     if let Controller::Down { namespace, .. } = &seen.controller {

@@ -11,9 +11,10 @@ use k8s_openapi::api::core::v1::Pod;
 
 use crate::cluster::{Cluster, name};
 use crate::controller::{self, Controller};
-use crate::kubectl::{Kubectl, both};
+use crate::kubectl::Kubectl;
 use crate::members::{self, Answers, Pace};
 use crate::output::{self, Format};
+use crate::parallel::both;
 use crate::stores::Known;
 
 pub use page::page;

@@ -50,9 +50,8 @@ pub struct Member {
 pub fn summarize<'a>(seen: &'a Seen<'a>) -> Summary<'a> {
     let (cluster, status) = (seen.cluster, seen.cluster.status());
     let known = seen.known.as_ref().ok();
-    let is_open = |it: &&EtcdRestore| match restore::phase(it) {
-        phase if !phase.is_over() => true,
-        _ => status.cluster_id.as_ref() == Some(&it.spec.replaces),
+    let is_open = |it: &&EtcdRestore| {
+        !restore::phase(it).is_over() || status.cluster_id.as_ref() == Some(&it.spec.replaces)
     };
     let causes = [
         ("pods", seen.pods.as_ref().err()),
