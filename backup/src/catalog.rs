@@ -52,8 +52,7 @@ pub async fn list(store: &Store) -> Result<Vec<Backup>> {
 /// The newest data object of this one directory; those below it are other clusters'. Damage does
 /// not count here: restoring an older backup instead is for the user to decide.
 pub(crate) async fn newest(store: &Store) -> Result<Path> {
-    let directory = Some(&store.location.path);
-    let listing = (store.objects.list_with_delimiter(directory).await).map_err(explain)?;
+    let listing = store.entries().await?;
     let paths = listing.objects.into_iter().map(|object| object.location);
     let named: Vec<_> = paths
         .filter_map(|path| Some((name_of(&path, Name::DATA)?, path)))
@@ -122,8 +121,8 @@ pub(crate) async fn metadata_of(store: &Store, data: &Path) -> Result<Option<Res
         Err(object_store::Error::NotFound { .. }) => return Ok(None),
         other => other.map_err(explain)?,
     };
-    if object.meta.size > Metadata::LARGEST {
-        return Ok(Some(Metadata::parse(b"")));
+    if let Err(error) = Metadata::check_length(object.meta.size) {
+        return Ok(Some(Err(error)));
     }
     let json = object.bytes().await.map_err(explain)?;
     Ok(Some(Metadata::parse(&json)))

@@ -70,11 +70,7 @@ pub async fn prune(
     let new = (new.url.rsplit('/').next())
         .and_then(|file| Name::parse(file, Name::DATA))
         .context("the new backup has a foreign name")?;
-    let read = async {
-        let directory = Some(&store.location.path);
-        let listing = (store.objects.list_with_delimiter(directory).await).map_err(explain)?;
-        catalog::records(store, listing.objects).await
-    };
+    let read = async { catalog::records(store, store.entries().await?.objects).await };
     let records = (read.await).with_context(|| format!("listing {}", store.url()))?;
     let verdicts = retention.judge(records, new, Timestamp::now());
     let oldest_kept = (verdicts.iter()).find(|(record, goes)| record.is_whole && !goes);

@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::{FORMAT, random};
 
 const TIME: &str = "%Y%m%dT%H%M%S%.3fZ";
+const LARGEST: u64 = 1 << 16;
+const DAMAGED: &str = "its metadata is damaged";
 
 /// What the two names share. Names sort by time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -81,14 +83,20 @@ pub struct Metadata {
 }
 
 impl Metadata {
-    pub(crate) const LARGEST: u64 = 1 << 16;
+    /// Before the object is read into memory.
+    pub(crate) fn check_length(length: u64) -> Result<()> {
+        ensure!(
+            length <= LARGEST,
+            "{DAMAGED}: it has {length} bytes, and at most {LARGEST} are read"
+        );
+        Ok(())
+    }
 
     pub(crate) fn parse(json: &[u8]) -> Result<Metadata> {
         #[derive(Deserialize)]
         struct Versioned {
             format: u64,
         }
-        const DAMAGED: &str = "its metadata is damaged";
         let Versioned { format } = serde_json::from_slice(json).context(DAMAGED)?;
         ensure!(
             format <= FORMAT.into(),

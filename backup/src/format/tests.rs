@@ -106,6 +106,13 @@ fn a_newer_format_is_told_from_damage() {
 }
 
 #[test]
+fn oversized_metadata_is_refused_for_its_size() {
+    Metadata::check_length(65_536).unwrap();
+    let error = Metadata::check_length(65_537).unwrap_err().to_string();
+    assert!(error.contains("damaged: it has 65537 bytes"), "{error}");
+}
+
+#[test]
 fn a_name_says_when_and_from_which_cluster() {
     let time = "2026-03-04T05:06:07.000999Z".parse().unwrap();
     let name = Name::new(time, ClusterId(0xabc)).unwrap();

@@ -10,8 +10,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use object_store::ObjectStore;
 use object_store::path::Path;
+use object_store::{ListResult, ObjectStore};
 
 use crate::format::Key;
 pub(crate) use explain::explain;
@@ -19,7 +19,6 @@ use location::{Kind, Location};
 pub use options::{StoreOptions, parse_duration};
 
 /// A directory or an object in a store, with the means to reach it.
-#[derive(Clone)]
 pub struct Store {
     pub(crate) objects: Arc<dyn ObjectStore>,
     pub(crate) location: Location,
@@ -45,8 +44,14 @@ impl Store {
     }
 
     /// Where it is in this machine's file system, if it is there.
-    pub fn local_path(&self) -> Option<PathBuf> {
+    pub(crate) fn local_path(&self) -> Option<PathBuf> {
         (self.location.kind == Kind::Files).then(|| format!("/{}", self.location.path).into())
+    }
+
+    /// What is directly in this directory.
+    pub(crate) async fn entries(&self) -> Result<ListResult> {
+        let directory = Some(&self.location.path);
+        (self.objects.list_with_delimiter(directory).await).map_err(explain)
     }
 
     pub(crate) fn child(&self, file: &str) -> Path {
