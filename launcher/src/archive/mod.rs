@@ -2,6 +2,7 @@
 //! against any etcd.
 
 mod access;
+mod endpoint;
 mod fetch;
 mod limit;
 mod list;

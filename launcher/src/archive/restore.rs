@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use backup::{Rebuild, StoreOptions};
 use serde_json::json;
 
-use super::access::Endpoint;
+use super::endpoint::Endpoint;
 use super::{Limit, fetch};
 
 const WORKSHOP: &str = ".restore-";

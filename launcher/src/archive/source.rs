@@ -12,7 +12,8 @@ use membership::ClusterId;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use transport::log::Repeats;
 
-use super::access::{Access, Endpoint};
+use super::access::Access;
+use super::endpoint::Endpoint;
 use crate::etcd::api::within;
 use crate::etcd::proto;
 
