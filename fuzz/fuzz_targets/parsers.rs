@@ -1,4 +1,4 @@
-//! Gives each input to every parser. None may panic or allocate without bound, and what one
+//! Gives each input to all these parsers. None may panic or allocate without bound, and what one
 //! accepts must read the same after being written out again.
 //!
 //! ```sh
