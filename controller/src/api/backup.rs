@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::crd::{self, condition_path};
 use super::free_form::PREFIX;
 use super::rules::{Rule, cluster_name, immutable, rule};
-use super::{Phase, Store, free_form, store};
+use super::{Phase, Store, conditions, free_form, store};
 
 /// The backup that is wanted. It cannot be changed.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -72,7 +72,7 @@ pub struct EtcdBackupStatus {
 impl EtcdBackupStatus {
     /// The condition that says why it is in its phase.
     pub fn cause(&self) -> Option<&Condition> {
-        self.conditions.iter().find(|it| it.type_ == "Complete")
+        conditions::find(&self.conditions, "Complete")
     }
 }
 

@@ -1,6 +1,7 @@
 //! Our four resources: their types, and the definitions generated from them.
 
 mod backup;
+pub(crate) mod conditions;
 pub mod crd;
 mod duration;
 pub(crate) mod free_form;
@@ -15,6 +16,7 @@ mod store;
 mod version_rules;
 
 pub use backup::*;
+pub(crate) use conditions::time;
 pub use duration::Span;
 pub use phase::Phase;
 pub use quantity::Quantity;

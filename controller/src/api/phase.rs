@@ -5,6 +5,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::conditions::Update;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Phase {
     #[default]
@@ -27,20 +29,13 @@ impl Phase {
         message: &str,
         now: Timestamp,
     ) -> Vec<Condition> {
-        let now = super::time(now);
-        let condition = |(kind, phase): (&str, Phase)| {
-            let status = if self == phase { "True" } else { "False" };
-            let unchanged = (before.iter()).find(|it| it.type_ == kind && it.status == status);
-            Condition {
-                type_: kind.into(),
-                status: status.into(),
-                reason: reason.into(),
-                message: message.into(),
-                observed_generation: None,
-                last_transition_time: unchanged
-                    .map_or_else(|| now.clone(), |it| it.last_transition_time.clone()),
-            }
+        let update = Update {
+            before,
+            generation: None,
+            now,
         };
+        let condition =
+            |(kind, phase)| update.condition(kind, Some(self == phase), reason, message.into());
         [("Complete", Phase::Succeeded), ("Failed", Phase::Failed)]
             .map(condition)
             .into()

@@ -1,16 +1,10 @@
 //! What the controller tells the user. The doc comments here are what `kubectl explain` prints.
 
-use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::SourceType;
-
-/// A moment as the API server keeps it, in whole seconds, so that status compares equal.
-pub(crate) fn time(moment: Timestamp) -> Time {
-    Time(Timestamp::from_second(moment.as_second()).unwrap_or(moment))
-}
+use super::{SourceType, conditions};
 
 /// The cluster as the controller last saw it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -54,7 +48,7 @@ pub struct EtcdClusterStatus {
 
 impl EtcdClusterStatus {
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
-        self.conditions.iter().find(|c| c.type_ == kind)
+        conditions::find(&self.conditions, kind)
     }
 
     pub fn is(&self, kind: &str) -> bool {

@@ -6,8 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::{Note, Reason, since, time};
-use crate::api::{EtcdBackup, EtcdBackupStatus, EtcdCluster, Phase};
+use super::{Note, Reason, since};
+use crate::api::{EtcdBackup, EtcdBackupStatus, EtcdCluster, Phase, time};
 use crate::jobs::Outcome;
 use crate::names::OUTCOME;
 

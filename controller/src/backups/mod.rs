@@ -22,7 +22,7 @@ use jiff::Timestamp;
 use transport::log::Repeats;
 
 use self::reason::{Note, Reason};
-use crate::api::{EtcdCluster, time};
+use crate::api::EtcdCluster;
 use crate::kubernetes::cache::{Cache, Kind};
 use crate::kubernetes::calls::{Calls, Error};
 use crate::names::Names;

@@ -1,13 +1,14 @@
 //! What a schedule starts, says and deletes, as pure functions of what is stored and of the time.
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 
 use super::runs::{self, Run};
 use super::timetable::Timetable;
-use super::{Note, Reason, since, time, upgrade};
-use crate::api::{EtcdBackup, EtcdBackupSchedule, EtcdBackupScheduleStatus as Status, Phase};
+use super::{Note, Reason, since, upgrade};
+use crate::api::conditions::{self, Update};
+use crate::api::{EtcdBackup, EtcdBackupSchedule, EtcdBackupScheduleStatus as Status, Phase, time};
 use crate::status::Happening;
 
 const SUCCESSES_KEPT: u32 = 10;
@@ -126,19 +127,13 @@ impl<'a> Plan<'a> {
         let trouble =
             invalid.or_else(|| self.trouble(&status, obstacle).filter(|_| rest.is_none()));
         let unready = trouble.clone().or(rest);
-        let condition = |kind: &str, holds: bool, note: Note| {
-            let status = if holds { "True" } else { "False" };
-            let unchanged =
-                (before.conditions.iter()).find(|it| it.type_ == kind && it.status == status);
-            Condition {
-                type_: kind.into(),
-                status: status.into(),
-                reason: note.reason.word().into(),
-                message: note.message,
-                observed_generation: self.schedule.metadata.generation,
-                last_transition_time: unchanged
-                    .map_or(time(self.now), |it| it.last_transition_time.clone()),
-            }
+        let update = Update {
+            before: &before.conditions,
+            generation: self.schedule.metadata.generation,
+            now: self.now,
+        };
+        let condition = |kind, holds, note: Note| {
+            update.condition(kind, Some(holds), note.reason.word(), note.message)
         };
         let scheduled = Note::new(Reason::Scheduled, "backups are taken at the set times");
         status.conditions = vec![
@@ -282,22 +277,16 @@ fn has_pruned(later: &Run<'_>, run: &Run<'_>) -> bool {
 
 /// The event that a new status deserves: one for each change of its reason.
 pub fn change(before: Option<&Status>, after: &Status) -> Option<Happening> {
-    let condition = |status: &Status, kind| {
-        status
-            .conditions
-            .iter()
-            .find(|it| it.type_ == kind)
-            .cloned()
-    };
-    let ready = condition(after, "Ready")?;
-    let was = before
-        .and_then(|it| condition(it, "Ready"))
-        .map(|it| it.reason);
-    if was.as_deref().unwrap_or(Reason::Scheduled.word()) == ready.reason {
+    let ready = conditions::find(&after.conditions, "Ready")?;
+    let was = before.and_then(|it| conditions::find(&it.conditions, "Ready"));
+    if was.map_or(Reason::Scheduled.word(), |it| &it.reason) == ready.reason {
         return None;
     }
-    Some(match condition(after, "Degraded")?.status.as_str() {
-        "True" => Happening::warning(&ready.reason, ready.message),
-        _ => Happening::normal(&ready.reason, ready.message),
-    })
+    let is_degraded = conditions::find(&after.conditions, "Degraded")?.status == "True";
+    let kind = if is_degraded {
+        Happening::warning
+    } else {
+        Happening::normal
+    };
+    Some(kind(&ready.reason, ready.message.clone()))
 }

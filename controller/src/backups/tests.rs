@@ -12,9 +12,10 @@ use super::plan::{self, Plan};
 use super::readers::Readers;
 use super::runs::{self, Run};
 use super::timetable::Timetable;
-use super::{Note, Reason, time, upgrade};
+use super::{Note, Reason, upgrade};
 use crate::api::{
     EtcdBackup, EtcdBackupSchedule, EtcdBackupScheduleStatus, EtcdBackupStatus, EtcdCluster, Phase,
+    time,
 };
 use crate::jobs::Outcome;
 use crate::names::OUTCOME;

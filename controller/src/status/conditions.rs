@@ -9,6 +9,7 @@ use super::progress::{PLANNED, progress};
 use super::restore::advice;
 use super::trouble::Trouble;
 use super::{Note, Reason, Seen};
+use crate::api::conditions::Update;
 use crate::pods;
 
 /// How long a member may stay in an ordinary stage before that counts as a fault.
@@ -108,20 +109,12 @@ fn flag(seen: &Seen<'_>, kind: &str, note: Option<Note>) -> Condition {
 }
 
 fn condition(seen: &Seen<'_>, kind: &str, holds: Option<bool>, note: Note) -> Condition {
-    let status = holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
-    let unchanged = seen
-        .before
-        .condition(kind)
-        .filter(|before| before.status == status);
-    Condition {
-        type_: kind.into(),
-        status: status.into(),
-        reason: note.reason.word().into(),
-        message: note.message,
-        observed_generation: seen.generation,
-        last_transition_time: unchanged
-            .map_or_else(|| seen.time(), |before| before.last_transition_time.clone()),
-    }
+    let update = Update {
+        before: &seen.before.conditions,
+        generation: seen.generation,
+        now: seen.now,
+    };
+    update.condition(kind, holds, note.reason.word(), note.message)
 }
 
 pub fn was(seen: &Seen<'_>, kind: &str, reasons: &[Reason]) -> Option<Reason> {
