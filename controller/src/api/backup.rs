@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::crd::{self, condition_path};
-use super::free_form::PREFIX;
-use super::rules::{Rule, cluster_name, immutable, rule};
+use super::rules::{Rule, cluster_name, immutable};
 use super::{Phase, Store, conditions, free_form, store};
 
 /// The backup that is wanted. It cannot be changed.
@@ -80,13 +79,7 @@ impl EtcdBackupStatus {
 pub(super) fn rules() -> Vec<Rule> {
     let mut rules = vec![cluster_name()];
     rules.extend(store::rules("spec.store"));
-    rules.extend(["labels", "annotations"].map(|part| {
-        rule(
-            &format!("spec.podTemplate.metadata.{part}"),
-            format!("self.all(key, !key.startsWith('{PREFIX}'))"),
-            format!("podTemplate.metadata.{part} cannot have a key under {PREFIX}"),
-        )
-    }));
+    rules.extend(free_form::key_rules("podTemplate"));
     rules
 }
 

@@ -3,12 +3,12 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::rules::{self, Rule};
-use super::{EtcdCluster, EtcdClusterSpec, backup, restore, schedule};
+use super::rules::Rule;
+use super::{backup, cluster, restore, schedule};
 
 pub fn definitions() -> [Value; 4] {
     [
-        of::<EtcdCluster>(columns(), loosen, rules::all()),
+        cluster::definition(),
         backup::definition(),
         schedule::definition(),
         restore::definition(),
@@ -36,28 +36,13 @@ pub(super) fn of<K: CustomResourceExt>(
     crd
 }
 
-/// Lets an EtcdCluster go without a spec.
-fn loosen(schema: &mut Value) {
-    if let Some(root) = schema.as_object_mut() {
-        root.remove("required");
-    }
-    field(schema, "spec")["default"] = json!(EtcdClusterSpec::default());
-    // As an integer, "three" would fail the type check before our rule could name the range.
-    let size = field(schema, "spec.clusterSize");
-    *size = json!({
-        "description": size["description"],
-        "default": size["default"],
-        "x-kubernetes-int-or-string": true,
-    });
-}
-
 /// For a printer column.
 pub(super) fn condition_path(kind: &str, part: &str) -> String {
     format!(".status.conditions[?(@.type==\"{kind}\")].{part}")
 }
 
 /// The schema at a dotted path, where `[]` stands for a list's items.
-fn field<'a>(schema: &'a mut Value, path: &str) -> &'a mut Value {
+pub(super) fn field<'a>(schema: &'a mut Value, path: &str) -> &'a mut Value {
     path.split_terminator('.')
         .fold(schema, |schema, name| match name {
             "[]" => &mut schema["items"],
@@ -98,20 +83,6 @@ fn drop_nulls(value: &mut Value) {
         fields.retain(|_, field| !field.is_null());
         fields.values_mut().for_each(drop_nulls);
     }
-}
-
-fn columns() -> Value {
-    let ready = |part| condition_path("Ready", part);
-    json!([
-        {"name": "Size", "type": "integer", "jsonPath": ".spec.clusterSize"},
-        {"name": "Ready", "type": "integer", "jsonPath": ".status.readyMembers"},
-        {"name": "Version", "type": "string", "jsonPath": ".status.currentVersion"},
-        {"name": "Leader", "type": "string", "jsonPath": ".status.leader"},
-        {"name": "State", "type": "string", "jsonPath": ready("reason")},
-        {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
-        {"name": "Cluster-ID", "type": "string", "jsonPath": ".status.clusterId", "priority": 1},
-        {"name": "Message", "type": "string", "jsonPath": ready("message"), "priority": 1},
-    ])
 }
 
 #[cfg(test)]

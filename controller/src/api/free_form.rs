@@ -129,6 +129,17 @@ pub fn config(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": properties})
 }
 
+/// A template's labels and annotations keep clear of ours.
+pub fn key_rules(template: &str) -> [Rule; 2] {
+    ["labels", "annotations"].map(|part| {
+        rule(
+            &format!("spec.{template}.metadata.{part}"),
+            format!("self.all(key, !key.startsWith('{PREFIX}'))"),
+            format!("{template}.metadata.{part} cannot have a key under {PREFIX}"),
+        )
+    })
+}
+
 pub fn rules() -> Vec<Rule> {
     let mut rules = Vec::new();
     for name in OWNED_FLAGS {
@@ -143,13 +154,7 @@ pub fn rules() -> Vec<Rule> {
         ("podTemplate", CLOSED_IN_POD),
         ("serviceTemplate", CLOSED_IN_SERVICE),
     ] {
-        for part in ["labels", "annotations"] {
-            rules.push(rule(
-                &format!("spec.{template}.metadata.{part}"),
-                format!("self.all(key, !key.startsWith('{PREFIX}'))"),
-                format!("{template}.metadata.{part} cannot have a key under {PREFIX}"),
-            ));
-        }
+        rules.extend(key_rules(template));
         rules.extend(fields.iter().map(|(name, _, why)| {
             rule(
                 &format!("spec.{template}.spec"),

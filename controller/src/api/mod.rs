@@ -1,6 +1,7 @@
 //! Our four resources: their types, and the definitions generated from them.
 
 mod backup;
+mod cluster;
 pub(crate) mod conditions;
 pub mod crd;
 mod duration;

@@ -1,11 +1,7 @@
-//! The CEL rules that refuse, at apply, what the controller could not carry out.
+//! The parts of CEL rules, which refuse at apply what the controller could not carry out.
 //!
 //! They keep to what Kubernetes 1.30 offers and can cost: no bindings, and no computed string as
 //! the input of another function.
-
-use membership::MAX_SIZE;
-
-use super::version_rules::{version_changes, versions};
 
 pub struct Rule {
     /// The dotted path of the schema node that `self` stands for.
@@ -22,51 +18,11 @@ pub fn rule(field: &str, holds: impl Into<String>, message: impl Into<String>) -
     }
 }
 
-pub fn all() -> Vec<Rule> {
-    let groups = [
-        names(),
-        size(),
-        versions(),
-        version_changes(),
-        images(),
-        storage(),
-        resources(),
-        durations(),
-        security(),
-        super::free_form::rules(),
-        super::restore::backup_rules("spec.bootstrap.backup"),
-    ];
-    groups.into_iter().flatten().collect()
-}
-
 pub fn matches(value: &str, pattern: &str) -> String {
     format!("{value}.matches('^{pattern}$')")
 }
 
-const LABEL: &str = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
-
-fn names() -> Vec<Rule> {
-    let mut rules = vec![
-        rule(
-            "",
-            "size(self.metadata.name) <= 52",
-            "metadata.name must be at most 52 characters, because a StatefulSet of a longer name cannot label its pods",
-        ),
-        rule(
-            "",
-            matches("self.metadata.name", "[a-z][-a-z0-9]*"),
-            "metadata.name must start with a letter and hold only a-z, 0-9 and '-', because it names a Service",
-        ),
-    ];
-    let references = [
-        "storage.storageClassName",
-        "tls.client.secretName",
-        "tls.peer.secretName",
-        "auth.rootPasswordSecretRef.name",
-    ];
-    rules.extend(references.map(|field| object_name(&format!("spec.{field}"))));
-    rules
-}
+pub const LABEL: &str = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
 
 /// For a field that refers to another object.
 pub fn object_name(path: &str) -> Rule {
@@ -94,211 +50,17 @@ pub fn immutable(what: &str) -> Rule {
     )
 }
 
-fn size() -> Vec<Rule> {
-    let range = format!("clusterSize must be a whole number from 1 to {MAX_SIZE}");
-    vec![
-        rule(
-            "spec.clusterSize",
-            format!("type(self) == int && self >= 0 && self <= {MAX_SIZE}"),
-            &range,
-        ),
-        rule(
-            "spec.clusterSize",
-            "type(self) != int || self != 0",
-            format!("{range}; to stop all pods, set hibernate: true"),
-        ),
-        rule(
-            "spec",
-            "!self.storage.ephemeral || type(self.clusterSize) != int || self.clusterSize >= 3",
-            "storage.ephemeral needs a clusterSize of at least 3, or one restart would lose the quorum for good",
-        ),
-    ]
+/// That `self` is a [`super::Span`] of at least `least`.
+pub fn is_span(least: &str) -> String {
+    let form = matches("self", "([0-9]{1,6}[hms]){1,3}");
+    format!("{form} && duration(self) >= duration('{least}')")
 }
 
-fn images() -> Vec<Rule> {
-    let repository = "([a-zA-Z0-9.-]+(:[0-9]+)?/)?[a-z0-9]+([._/-]+[a-z0-9]+)*";
-    let image = format!("{repository}(:[a-zA-Z0-9_][a-zA-Z0-9_.-]*)?(@sha256:[0-9a-f]{{64}})?");
-    let mut rules = vec![
-        rule(
-            "spec.imageRepository",
-            matches("self", repository),
-            "imageRepository must be a repository without tag or digest, such as gcr.io/etcd-development/etcd",
-        ),
-        rule(
-            "spec",
-            "!has(self.image) || !has(self.imageRepository)",
-            "set image or imageRepository, not both",
-        ),
-        rule(
-            "spec",
-            "!has(self.image) || has(self.version)",
-            "image needs version, which says what etcd it holds",
-        ),
-    ];
-    rules.extend(["image", "launcherImage"].map(|field| {
-        rule(
-            &format!("spec.{field}"),
-            matches("self", &image),
-            format!("{field} must be an image reference: repository[:tag][@sha256:digest]"),
-        )
-    }));
-    rules
-}
-
-fn at_least(quantity: &str, number: u64) -> String {
-    format!(
-        "type(self) == int ? self >= {number} : isQuantity(self) && !quantity(self).isLessThan(quantity('{quantity}'))"
+pub fn lasts(path: &str, least: &str, example: &str) -> Rule {
+    let field = path.trim_start_matches("spec.");
+    rule(
+        path,
+        is_span(least),
+        format!("{field} must be a duration of at least {least} in h, m and s, such as {example}"),
     )
-}
-
-fn storage() -> Vec<Rule> {
-    let size = |of: &str| {
-        format!(
-            "(!has({of}.size) ? quantity('8Gi') : type({of}.size) == int ? quantity('0').add(int({of}.size)) : quantity({of}.size))"
-        )
-    };
-    let [old, new] = ["oldSelf", "self"].map(size);
-    vec![
-        rule(
-            "spec.storage.size",
-            at_least("256Mi", 256 << 20),
-            "storage.size must be a quantity of at least 256Mi, such as 8Gi: etcd's log alone takes 128Mi",
-        ),
-        rule(
-            "spec.storage",
-            "!self.ephemeral || !has(self.storageClassName)",
-            "storage.ephemeral cannot have a storageClassName",
-        ),
-        rule(
-            "spec.storage.ephemeral",
-            "self == oldSelf",
-            "storage.ephemeral is immutable",
-        ),
-        rule(
-            "spec.storage",
-            "has(self.storageClassName) == has(oldSelf.storageClassName) && (!has(self.storageClassName) || self.storageClassName == oldSelf.storageClassName)",
-            "storage.storageClassName is immutable",
-        ),
-        rule(
-            "spec.storage",
-            format!(
-                "self.ephemeral && !(has(self.size) && has(oldSelf.size)) ? !has(self.size) : !{new}.isLessThan({old})"
-            ),
-            "storage.size cannot be lowered: volumes only grow",
-        ),
-        rule(
-            "spec",
-            "!self.hibernate || !self.storage.ephemeral",
-            "hibernate cannot be set with storage.ephemeral: the data would go with the pods",
-        ),
-    ]
-}
-
-fn resources() -> Vec<Rule> {
-    let mut rules = Vec::new();
-    for (name, least, number, example) in [
-        ("cpu", "1m", 1, "500m"),
-        ("memory", "1Mi", 1 << 20, "1Gi"),
-        ("ephemeral-storage", "1Mi", 1 << 20, "1Gi"),
-    ] {
-        for side in ["requests", "limits"] {
-            rules.push(rule(
-                &format!("spec.resources.{side}.{name}"),
-                at_least(least, number),
-                format!("resources.{side}.{name} must be a quantity of at least {least}, such as {example}"),
-            ));
-        }
-        let [request, limit] = ["requests", "limits"]
-            .map(|side| format!("self.{side}.{}", name.replace('-', "__dash__")));
-        let usable =
-            |value: &str| format!("has({value}) && (type({value}) == int || isQuantity({value}))");
-        let amount = |value: &str| {
-            format!("(type({value}) == int ? quantity('0').add(int({value})) : quantity({value}))")
-        };
-        rules.push(rule(
-            "spec.resources",
-            format!(
-                "!(has(self.requests) && has(self.limits) && {} && {} && {}.isGreaterThan({}))",
-                usable(&request),
-                usable(&limit),
-                amount(&request),
-                amount(&limit)
-            ),
-            format!("resources.requests.{name} must not exceed resources.limits.{name}"),
-        ));
-    }
-    rules
-}
-
-fn durations() -> Vec<Rule> {
-    let lasts = |least: &str| {
-        format!(
-            "{} && duration(self) >= duration('{least}')",
-            matches("self", "([0-9]{1,6}[hms]){1,3}")
-        )
-    };
-    let mut rules = vec![rule(
-        "spec.deadMemberTimeout",
-        format!("self == 'Never' || {}", lasts("5s")),
-        "deadMemberTimeout must be Never, or a duration of at least 5s in h, m and s, such as 10m",
-    )];
-    rules.extend(
-        [
-            ("caLifetime", "30s"),
-            ("certificateLifetime", "10s"),
-            ("caOverlap", "0s"),
-        ]
-        .map(|(field, least)| {
-            rule(
-                &format!("spec.tls.{field}"),
-                lasts(least),
-                format!(
-                    "tls.{field} must be a duration of at least {least} in h, m and s, such as 24h"
-                ),
-            )
-        }),
-    );
-    rules
-}
-
-fn security() -> Vec<Rule> {
-    let host = "[a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?";
-    let mut rules = vec![
-        rule(
-            "spec.tls.client.clientCertificates",
-            "self == oldSelf",
-            "tls.client.clientCertificates is immutable",
-        ),
-        rule(
-            "spec.tls.client.extraSANs.[]",
-            matches(
-                "self",
-                &format!("(([*][.])?{host}([.]{host})*|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*)"),
-            ),
-            "each of tls.client.extraSANs must be a DNS name or an IP address, without scheme or port",
-        ),
-        rule(
-            "spec.tls.client",
-            "self.mode == 'Managed' || !has(self.extraSANs) || size(self.extraSANs) == 0",
-            "tls.client.extraSANs can be set only with mode Managed",
-        ),
-        rule(
-            "spec.auth.rootPasswordSecretRef.key",
-            matches("self", "[-._a-zA-Z0-9]+"),
-            "auth.rootPasswordSecretRef.key must be a Secret's key: letters, digits, '-', '_' and '.'",
-        ),
-    ];
-    for side in ["client", "peer"] {
-        rules.push(rule(
-            &format!("spec.tls.{side}.mode"),
-            "self == oldSelf",
-            format!("tls.{side}.mode is immutable"),
-        ));
-        rules.push(rule(
-            &format!("spec.tls.{side}"),
-            "(self.mode == 'Provided') == has(self.secretName)",
-            format!("tls.{side}.secretName must be set with mode Provided, and only then"),
-        ));
-    }
-    rules
 }

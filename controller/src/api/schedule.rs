@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::crd::{self, condition_path};
-use super::rules::{Rule, matches, rule};
-use super::{Span, Store, backup, free_form, store};
+use super::rules::{Rule, lasts, matches, rule};
+use super::{Span, Store, backup, free_form};
 
 /// When backups are taken, and how long they are kept.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -130,7 +130,7 @@ pub(super) fn definition() -> Value {
             "has(self.count) || has(self.maxAge)",
             "retention needs count or maxAge; to keep every backup, leave retention out",
         ),
-        store::lasts("spec.retention.maxAge", "1s", "720h"),
+        lasts("spec.retention.maxAge", "1s", "720h"),
     ]);
     crd::of::<EtcdBackupSchedule>(columns, |_| {}, rules)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::rules::{Rule, matches, object_name, rule};
+use super::rules::{LABEL, Rule, lasts, matches, object_name, rule};
 use super::{SecretKey, Span};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -61,17 +61,6 @@ impl Store {
     }
 }
 
-/// A rule for a [`Span`].
-pub(super) fn lasts(path: &str, least: &str, example: &str) -> Rule {
-    let field = path.trim_start_matches("spec.");
-    let form = matches("self", "([0-9]{1,6}[hms]){1,3}");
-    rule(
-        path,
-        format!("{form} && duration(self) >= duration('{least}')"),
-        format!("{field} must be a duration of at least {least} in h, m and s, such as {example}"),
-    )
-}
-
 /// The rules for the store at the dotted path `at`.
 pub(super) fn rules(at: &str) -> Vec<Rule> {
     let mut rules = [url_rules(at), server_rules(at)]
@@ -109,7 +98,6 @@ fn url_rules(at: &str) -> Vec<Rule> {
     let url = format!("{at}.url");
     // A URL that is wrong in one way gets one message.
     let given = |shape: &str, holds: String| format!("!self.matches('^{shape}') || {holds}");
-    let label = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
     vec![
         rule(
             &url,
@@ -129,7 +117,7 @@ fn url_rules(at: &str) -> Vec<Rule> {
             given(
                 "pvc://[^/]",
                 format!(
-                    "self.matches('^pvc://{label}([.]{label})*(/|$)') && !self.matches('^pvc://[^/]{{254}}')"
+                    "self.matches('^pvc://{LABEL}([.]{LABEL})*(/|$)') && !self.matches('^pvc://[^/]{{254}}')"
                 ),
             ),
             "store.url must name a claim after pvc://: up to 253 of a-z, 0-9, '-' and '.'",
