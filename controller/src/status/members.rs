@@ -1,11 +1,15 @@
 //! One member's entry in status.
 
+use jiff::SignedDuration;
 use membership::Ordinal;
 
 use super::trouble::{self, Trouble, last_failure, last_line};
 use super::{Seen, brief};
 use crate::api::{MemberStatus, Role};
 use crate::pods;
+
+/// How long a member may stay in an ordinary stage before that counts as a fault.
+const PATIENCE: SignedDuration = SignedDuration::from_mins(2);
 
 pub struct Member {
     pub pod: Ordinal,
@@ -108,4 +112,24 @@ pub fn describe(seen: &Seen<'_>, ordinal: Ordinal) -> Member {
         status,
         trouble,
     }
+}
+
+pub fn explain(member: &Member) -> Option<String> {
+    Some(format!(
+        "{}: {}",
+        member.status.name,
+        member.trouble.as_ref()?.note.message
+    ))
+}
+
+pub fn is_faulty(seen: &Seen<'_>, member: &Member) -> bool {
+    let overdue = member
+        .status
+        .since
+        .as_ref()
+        .is_some_and(|since| seen.now.duration_since(since.0) > PATIENCE);
+    member
+        .trouble
+        .as_ref()
+        .is_some_and(|trouble| trouble.is_fault || overdue)
 }

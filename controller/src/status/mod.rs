@@ -1,6 +1,8 @@
 //! Status and events, as pure functions of what one pass saw.
 
+mod availability;
 mod conditions;
+mod degradation;
 mod events;
 mod members;
 mod progress;
@@ -133,7 +135,7 @@ impl Seen<'_> {
             .as_ref()
             .map_or(0, |list| list.pods_needed());
         // Members outlast their pods in hibernation.
-        let asleep = if self.view.replicas() == 0 && self.spec.hibernate {
+        let asleep = if self.is_hibernating() {
             self.before.members.len()
         } else {
             0
@@ -191,6 +193,11 @@ impl Seen<'_> {
             .as_ref()
             .and_then(|version| version.parse().ok());
         in_status.or(claimed).into_iter().collect()
+    }
+
+    /// The reason that a condition last gave, if it is one of `reasons`.
+    fn was(&self, kind: &str, reasons: &[Reason]) -> Option<Reason> {
+        Reason::from_word(&self.before.condition(kind)?.reason).filter(|it| reasons.contains(it))
     }
 
     fn time(&self) -> Time {

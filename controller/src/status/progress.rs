@@ -2,8 +2,7 @@
 
 use membership::{MemberList, size};
 
-use super::conditions::{explain, is_faulty, was};
-use super::members::Member;
+use super::members::{Member, explain, is_faulty};
 use super::{Note, Reason, Seen};
 use crate::api::Role;
 
@@ -28,16 +27,17 @@ pub fn progress(seen: &Seen<'_>, members: &[Member], quorum: &Note) -> Option<No
         .find(|member| is_faulty(seen, member))
         .and_then(explain)
         .or_else(|| members.iter().find_map(explain));
-    let ongoing = was(seen, "Progressing", &PLANNED);
+    let ongoing = seen.was("Progressing", &PLANNED);
     let defragmenting = members
         .iter()
         .filter(|member| member.trouble.as_ref().is_some_and(|it| it.is_on_purpose()))
         .find_map(explain)
         .map(|message| Note::new(Reason::Defragmenting, message));
     let Some(list) = seen.reports.list.as_ref().filter(|_| seen.pin.is_some()) else {
-        let reason = match quorum.reason {
-            Reason::Creating | Reason::Starting => quorum.reason,
-            _ => ongoing.unwrap_or(Reason::Recovering),
+        let reason = if matches!(quorum.reason, Reason::Creating | Reason::Starting) {
+            quorum.reason
+        } else {
+            ongoing.unwrap_or(Reason::Recovering)
         };
         return Some(Note::new(
             reason,
@@ -66,7 +66,7 @@ pub fn progress(seen: &Seen<'_>, members: &[Member], quorum: &Note) -> Option<No
         return defragmenting;
     }
     if let Some(troubled) = troubled {
-        let reason = ongoing.or(was(seen, "Progressing", &[Reason::ReplacingMember]));
+        let reason = ongoing.or(seen.was("Progressing", &[Reason::ReplacingMember]));
         return Some(Note::new(reason.unwrap_or(Reason::Recovering), troubled));
     }
     if let Some(wait) = &findings.growth {
@@ -95,8 +95,7 @@ fn resizing(
     if voters < wanted {
         // With a spec that has not changed, the missing member is one that was lost.
         let edited = seen.before.observed_generation != seen.generation;
-        let ongoing = was(
-            seen,
+        let ongoing = seen.was(
             "Progressing",
             &[
                 Reason::Creating,

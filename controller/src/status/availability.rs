@@ -1,0 +1,115 @@
+//! Finds whether a cluster has a quorum, and why not.
+
+use membership::Volume;
+use transport::REPORT_PORT;
+
+use super::members::{Member, is_faulty};
+use super::restore::advice;
+use super::{Note, Reason, Seen};
+use crate::pods;
+
+/// `None` if there is no telling.
+pub fn available(seen: &Seen<'_>, members: &[Member]) -> (Option<bool>, Note) {
+    let no = |reason, message: &str| (Some(false), Note::new(reason, message));
+    let Some(pin) = seen.pin else {
+        return no(Reason::Creating, "the first member has not started yet");
+    };
+    if seen.has_quorum() {
+        return (
+            Some(true),
+            Note::new(Reason::HasQuorum, "the cluster has a quorum"),
+        );
+    }
+    if let Some(wait) = seen
+        .findings
+        .restore
+        .as_ref()
+        .filter(|_| seen.findings.last_restore.is_some())
+    {
+        return no(Reason::Restoring, wait);
+    }
+    let volumes: Vec<_> = members
+        .iter()
+        .map(|member| {
+            seen.reports
+                .pods
+                .get(&member.pod)
+                .map(|report| report.volume)
+        })
+        .collect();
+    if !volumes.is_empty() && volumes.iter().all(|volume| *volume == Some(Volume::Empty)) {
+        let message = format!(
+            "every volume of cluster {pin} is empty, and no empty cluster is started in its place; \
+             put the volumes back, or {}; with the type Empty it starts without keys",
+            advice(seen, pin, false)
+        );
+        return no(Reason::DataLost, &message);
+    }
+    // The kubelets still see pods pass a probe that needs a quorum.
+    let vouched = |member: &Member| {
+        seen.view
+            .pods
+            .get(&member.pod)
+            .is_some_and(|pod| pods::is_ready(pod))
+    };
+    if seen.reports.pods.is_empty() && members.iter().any(vouched) {
+        let cause = seen
+            .reports
+            .errors
+            .values()
+            .next()
+            .map_or("there is no peer certificate", String::as_str);
+        return (
+            None,
+            Note::new(
+                Reason::NoReports,
+                format!(
+                    "pods are Ready, but the controller gets no report from port {REPORT_PORT} of any: {cause}"
+                ),
+            ),
+        );
+    }
+    let never_up = seen.before.conditions.is_empty()
+        || seen
+            .was(
+                "Available",
+                &[
+                    Reason::AwaitingDeletion,
+                    Reason::Creating,
+                    Reason::Starting,
+                    Reason::Hibernating,
+                    Reason::Hibernated,
+                ],
+            )
+            .is_some();
+    if never_up && !members.iter().any(|member| is_faulty(seen, member)) {
+        return no(
+            Reason::Starting,
+            &format!("waiting for the members of cluster {pin} to start"),
+        );
+    }
+    if seen.spec.cluster_size <= 2
+        && seen.was("Progressing", &[Reason::RollingOut]).is_some()
+        && !members.iter().any(|member| is_faulty(seen, member))
+    {
+        return no(
+            Reason::RollingOut,
+            "a cluster of one or two members has no quorum while a pod is replaced",
+        );
+    }
+    let intact = volumes
+        .iter()
+        .filter(|volume| matches!(volume, Some(Volume::Member(held)) if held.cluster == pin))
+        .count();
+    let silent = volumes.iter().filter(|volume| volume.is_none()).count();
+    let unasked = seen.findings.recovery.as_ref();
+    let unasked = unasked.map(|wait| format!("; no automatic recovery yet: {wait}"));
+    let message = format!(
+        "no member reaches a quorum: of {} pods, {intact} report intact data and {silent} are silent; nothing is moved or \
+         deleted, and the cluster resumes once a majority of its voters run on their data{}; if they never will, {}",
+        members.len(),
+        unasked.unwrap_or_default(),
+        advice(seen, pin, intact > 0)
+    );
+    no(Reason::QuorumLost, &message)
+}

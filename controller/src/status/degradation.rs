@@ -1,0 +1,59 @@
+//! Finds what is wrong with a cluster, apart from its quorum.
+
+use super::members::{Member, explain, is_faulty};
+use super::progress::PLANNED;
+use super::trouble::Trouble;
+use super::{Note, Reason, Seen};
+
+pub fn degradation(seen: &Seen<'_>, members: &[Member], progress: Option<&Note>) -> Option<Note> {
+    if let Some(problem) = seen.findings.problems.first() {
+        return Some(problem.clone());
+    }
+    let planned = progress.is_some_and(|note| PLANNED.contains(&note.reason));
+    let unwell = |member: &&Member| {
+        let excused = planned || member.trouble.as_ref().is_some_and(Trouble::is_on_purpose);
+        is_faulty(seen, member) || (!excused && !member.status.healthy)
+    };
+    let unwell: Vec<_> = members.iter().filter(unwell).filter_map(explain).collect();
+    if !unwell.is_empty() {
+        return Some(Note::new(Reason::MemberUnhealthy, unwell.join("; ")));
+    }
+    let upkeep = seen
+        .reports
+        .details
+        .values()
+        .find_map(|details| details.upkeep.as_deref());
+    if let Some(alarm) = seen
+        .reports
+        .details
+        .values()
+        .flat_map(|details| &details.alarms)
+        .min()
+    {
+        let advice = upkeep.map(|wait| format!("; {wait}")).unwrap_or_default();
+        return Some(Note::new(
+            Reason::Alarm,
+            format!(
+                "etcd has raised the alarm {alarm}, and refuses writes until it is cleared{advice}"
+            ),
+        ));
+    }
+    if let Some(note) = upkeep
+        .map(|wait| Note::new(Reason::UpkeepBlocked, wait))
+        .or_else(|| seen.findings.cannot_grow.clone())
+    {
+        return Some(note);
+    }
+    let stranger = seen
+        .reports
+        .list
+        .iter()
+        .flat_map(|list| &list.members)
+        .find(|member| member.pod.is_none())?;
+    let message = format!(
+        "member {} at {} belongs to no pod of this cluster; it is left alone, so remove it with etcdctl",
+        stranger.id,
+        stranger.peer_urls.join(", ")
+    );
+    Some(Note::new(Reason::UnknownMember, message))
+}
