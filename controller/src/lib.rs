@@ -17,6 +17,7 @@ mod lease;
 mod metrics;
 mod placement;
 mod pods;
+mod reasons;
 mod reconcile;
 #[cfg(test)]
 mod reference;

@@ -1,25 +1,7 @@
 //! The words that backups and schedules give as their reason. `docs/backups.md` explains each.
 
-use crate::jobs::Obstacle;
-
-macro_rules! reasons {
-    ($($name:ident)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Reason {
-            $($name,)*
-        }
-
-        impl Reason {
-            pub const ALL: &[Reason] = &[$(Reason::$name,)*];
-
-            pub fn word(self) -> &'static str {
-                match self {
-                    $(Reason::$name => stringify!($name),)*
-                }
-            }
-        }
-    };
-}
+use crate::jobs::{Obstacle, ObstacleKind};
+use crate::reasons::reasons;
 
 reasons! {
     // A backup takes its course.
@@ -31,12 +13,6 @@ reasons! {
     BackupFailed JobDeleted
     // Of a schedule.
     Scheduled AsExpected Suspended InvalidSchedule Overdue PruneFailed ClockSkew
-}
-
-impl Reason {
-    pub fn from_word(word: &str) -> Option<Reason> {
-        Reason::ALL.iter().copied().find(|it| it.word() == word)
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,9 +32,11 @@ impl Note {
 
 impl From<Obstacle> for Note {
     fn from(obstacle: Obstacle) -> Note {
-        Note::new(
-            Reason::from_word(obstacle.reason).unwrap_or(Reason::PodRefused),
-            obstacle.message,
-        )
+        let reason = match obstacle.kind {
+            ObstacleKind::SecretNotFound => Reason::SecretNotFound,
+            ObstacleKind::ClaimNotFound => Reason::ClaimNotFound,
+            ObstacleKind::PodRefused => Reason::PodRefused,
+        };
+        Note::new(reason, obstacle.message)
     }
 }

@@ -14,7 +14,7 @@ use kube::ResourceExt;
 use crate::kubernetes::cache::Cache;
 use crate::names::{CLUSTER_LABEL, COMPONENT_LABEL, Names};
 
-pub use obstacle::{Obstacle, obstacle};
+pub use obstacle::{Obstacle, ObstacleKind, obstacle};
 pub use outcome::{Outcome, outcome, waiting_since};
 pub use render::{Errand, Purpose};
 

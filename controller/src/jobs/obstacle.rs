@@ -9,9 +9,15 @@ use crate::kubernetes::calls::{Calls, Error};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Obstacle {
-    /// SecretNotFound, ClaimNotFound or PodRefused.
-    pub reason: &'static str,
+    pub kind: ObstacleKind,
     pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ObstacleKind {
+    SecretNotFound,
+    ClaimNotFound,
+    PodRefused,
 }
 
 /// `job` is what [`super::Errand::render`] gave. Nothing is written.
@@ -28,7 +34,7 @@ pub async fn obstacle(calls: Calls<'_>, job: &Value) -> Result<Option<Obstacle>,
     };
     if let Some(cause) = refusal {
         return Ok(Some(Obstacle {
-            reason: "PodRefused",
+            kind: ObstacleKind::PodRefused,
             message: format!("the API server would refuse the Job's pod: {cause}"),
         }));
     }
@@ -39,8 +45,8 @@ pub async fn obstacle(calls: Calls<'_>, job: &Value) -> Result<Option<Obstacle>,
             .filter(|_| source["optional"] != true)
             && let Some(message) = lacks(name, get(calls, name).await?.as_ref(), &source["items"])
         {
-            let reason = "SecretNotFound";
-            return Ok(Some(Obstacle { reason, message }));
+            let kind = ObstacleKind::SecretNotFound;
+            return Ok(Some(Obstacle { kind, message }));
         }
         if let Some(name) = volume["persistentVolumeClaim"]["claimName"].as_str() {
             let state = match get::<PersistentVolumeClaim>(calls, name).await? {
@@ -49,7 +55,7 @@ pub async fn obstacle(calls: Calls<'_>, job: &Value) -> Result<Option<Obstacle>,
                 Some(_) => continue,
             };
             return Ok(Some(Obstacle {
-                reason: "ClaimNotFound",
+                kind: ObstacleKind::ClaimNotFound,
                 message: format!("PersistentVolumeClaim {name} {state}"),
             }));
         }

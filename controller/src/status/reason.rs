@@ -1,27 +1,6 @@
 //! The words that conditions and members give as their reason. `docs/api.md` explains each.
 
-macro_rules! reasons {
-    ($($name:ident)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Reason {
-            $($name,)*
-            /// A word of the certificate logic.
-            Certificates(&'static str),
-        }
-
-        impl Reason {
-            #[cfg(test)]
-            pub const ALL: &[Reason] = &[$(Reason::$name,)*];
-
-            pub fn word(self) -> &'static str {
-                match self {
-                    $(Reason::$name => stringify!($name),)*
-                    Reason::Certificates(word) => word,
-                }
-            }
-        }
-    };
-}
+use crate::reasons::reasons;
 
 reasons! {
     // All is well.
@@ -39,7 +18,9 @@ reasons! {
     PodMissing Pending Joining Leaving Terminating NotReady NoQuorum
     // Something is wrong with a member.
     Unschedulable ContainerFailing NodeDown Evicted Unreachable VolumeLost VolumeDamaged
-    VolumeUnusable ForeignData DiskFull OutOfMemory EtcdFailing
+    VolumeUnusable ForeignData DiskFull OutOfMemory EtcdFailing;
+    /// A word of the certificate logic.
+    Certificates
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

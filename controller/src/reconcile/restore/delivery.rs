@@ -7,7 +7,7 @@ use membership::{Restore, Source};
 
 use super::record::is_young;
 use crate::api::{BackupSource, EtcdRestore, Phase, Store};
-use crate::jobs::{self, Errand, Outcome, Purpose};
+use crate::jobs::{self, Errand, ObstacleKind, Outcome, Purpose};
 use crate::pods;
 use crate::reconcile::Pass;
 
@@ -121,7 +121,14 @@ impl Pass<'_> {
             .map_err(|cause| ("TemplateRefused", cause))?;
         let checked = jobs::obstacle(self.calls, &job).await;
         match self.note(checked) {
-            Some(Some(obstacle)) => return Err((obstacle.reason, obstacle.message)),
+            Some(Some(obstacle)) => {
+                let reason = match obstacle.kind {
+                    ObstacleKind::SecretNotFound => "SecretNotFound",
+                    ObstacleKind::ClaimNotFound => "ClaimNotFound",
+                    ObstacleKind::PodRefused => "PodRefused",
+                };
+                return Err((reason, obstacle.message));
+            }
             Some(None) => {
                 let owner = self.reference(false);
                 let made = self
