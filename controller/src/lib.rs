@@ -23,6 +23,7 @@ mod reconcile;
 mod reference;
 mod render;
 mod reports;
+mod startup;
 mod status;
 mod tasks;
 mod versions;

@@ -10,6 +10,7 @@ use kube::ResourceExt;
 use super::{CLAIMS, CONTAINER, FINAL_EXITS};
 use crate::kubernetes::cache::Cache;
 use crate::pods;
+use crate::startup::{self, Stuck};
 
 /// Unlike the owner, this survives a namespace restore.
 const JOB_UID: &str = "batch.kubernetes.io/controller-uid";
@@ -171,31 +172,21 @@ fn hindrance(job: &Job, pod: Option<&Pod>, now: Timestamp) -> Option<String> {
     if has_started(pod) {
         return None;
     }
-    if let Some(unplaced) = pods::condition(pod, "PodScheduled").filter(|it| it.status == "False") {
-        let cause = unplaced.message.as_deref().unwrap_or_default();
+    if let Some(cause) = startup::unschedulable(pod) {
         return Some(format!("pod {name} cannot be scheduled: {cause}"));
     }
-    for container in pods::containers(pod) {
-        let Some(waiting) = container.state.as_ref().and_then(|it| it.waiting.as_ref()) else {
-            continue;
-        };
-        match waiting.reason.as_deref() {
-            None | Some("ContainerCreating" | "PodInitializing") => {}
-            // The kubelet alternates between two texts, and status would follow.
-            Some("ErrImagePull" | "ImagePullBackOff") => {
-                let image = &container.image;
-                return Some(format!("the image {image} of pod {name} cannot be pulled"));
-            }
-            Some(reason) => {
-                let cause = waiting.message.as_deref().unwrap_or_default();
-                return Some(format!("pod {name} cannot start: {reason}: {cause}"));
-            }
+    match startup::stuck(pod) {
+        Some(Stuck::Pulling { image }) => {
+            Some(format!("the image {image} of pod {name} cannot be pulled"))
         }
+        Some(Stuck::Refused { reason, cause, .. }) => {
+            Some(format!("pod {name} cannot start: {reason}: {cause}"))
+        }
+        None => (age(pod, now) > USUAL_START).then(|| {
+            let needs = needs(pod).join(", ");
+            format!("pod {name} has not started; it needs {needs}; see the pod's events")
+        }),
     }
-    (age(pod, now) > USUAL_START).then(|| {
-        let needs = needs(pod).join(", ");
-        format!("pod {name} has not started; it needs {needs}; see the pod's events")
-    })
 }
 
 /// The kubelet tells only in events which of these it waits for.

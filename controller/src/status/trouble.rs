@@ -6,6 +6,7 @@ use membership::{Details, Etcd, Fault, Ordinal, Volume};
 use super::{Note, Reason, Seen};
 use crate::api::Role;
 use crate::pods;
+use crate::startup::{self, Stuck};
 
 /// Why a member is not simply a healthy voter in a Ready pod.
 pub struct Trouble {
@@ -221,10 +222,7 @@ fn from_report(
 const OUT_OF_MEMORY: &str = "etcd was killed for lack of memory; its data is kept, and it is retried; raise resources.limits.memory";
 
 fn from_kubelet(seen: &Seen<'_>, ordinal: Ordinal, pod: &Pod) -> Trouble {
-    if let Some(verdict) =
-        pods::condition(pod, "PodScheduled").filter(|condition| condition.status == "False")
-    {
-        let cause = verdict.message.as_deref().unwrap_or_default();
+    if let Some(cause) = startup::unschedulable(pod) {
         let note = Note::new(
             Reason::Unschedulable,
             format!("the pod cannot be scheduled: {cause}"),
@@ -249,37 +247,26 @@ fn from_kubelet(seen: &Seen<'_>, ordinal: Ordinal, pod: &Pod) -> Trouble {
                 ),
             );
         }
-        let waits = pods::containers(pod)
-            .filter_map(|container| Some((container, container.state.as_ref()?.waiting.as_ref()?)));
-        for (container, wait) in waits {
-            match wait.reason.as_deref() {
-                None | Some("ContainerCreating" | "PodInitializing") => {}
-                // The kubelet alternates between these two, which would be a write each time.
-                Some("ErrImagePull" | "ImagePullBackOff") => {
-                    return fault(
-                        Reason::ContainerFailing,
-                        format!(
-                            "the image {} cannot be pulled (ImagePullBackOff); see the pod's events",
-                            container.image
-                        ),
-                    );
-                }
-                Some(word) => {
-                    return fault(
-                        Reason::ContainerFailing,
-                        format!(
-                            "container {} cannot start ({word}): {}",
-                            container.name,
-                            wait.message.as_deref().unwrap_or_default()
-                        ),
-                    );
-                }
-            }
-        }
-        return stage(
-            Reason::Pending,
-            "waiting for the pod's containers to start; if this lasts, see the pod's events",
-        );
+        return match startup::stuck(pod) {
+            Some(Stuck::Pulling { image }) => fault(
+                Reason::ContainerFailing,
+                format!(
+                    "the image {image} cannot be pulled (ImagePullBackOff); see the pod's events"
+                ),
+            ),
+            Some(Stuck::Refused {
+                container,
+                reason,
+                cause,
+            }) => fault(
+                Reason::ContainerFailing,
+                format!("container {container} cannot start ({reason}): {cause}"),
+            ),
+            None => stage(
+                Reason::Pending,
+                "waiting for the pod's containers to start; if this lasts, see the pod's events",
+            ),
+        };
     }
     let cause = seen
         .reports
