@@ -15,6 +15,7 @@ mod jobs;
 mod kubernetes;
 mod lease;
 mod metrics;
+mod pass;
 mod placement;
 mod pods;
 mod reasons;

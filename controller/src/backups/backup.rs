@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 use super::course::{self, Sight};
 use super::readers::Readers;
 use super::{Note, POLL, Pass, Reason, patient, runs, since};
-use crate::api::{EtcdBackup, EtcdBackupStatus, EtcdCluster, Phase, Store};
+use crate::api::{EtcdBackup, EtcdBackupStatus, EtcdCluster, Store};
 use crate::jobs::{self, Errand, Purpose};
 use crate::kubernetes::calls::Error;
 use crate::names::OUTCOME;
-use crate::status::Happening;
+use crate::pass::write_course;
 
 fn job_name(backup: &EtcdBackup) -> String {
     jobs::name(&backup.name_any(), &backup.uid().unwrap_or_default())
@@ -35,35 +35,16 @@ impl Pass<'_> {
                 course::next(&before, sight, backup.spec.store.timeout(), self.now)
             }
         };
-        if status.phase.is_over() && recorded.is_none() {
-            let record = course::record(backup, &status);
-            let written = self
-                .calls
-                .annotate(&self.cache.backups, backup, OUTCOME, &record)
-                .await;
-            let Some(annotated) = self.note(written) else {
-                return;
-            };
-            *backup = annotated;
-            if let Some(cause) = status.cause().filter(|_| !before.phase.is_over()) {
-                let kind = if status.phase == Phase::Failed {
-                    Happening::warning
-                } else {
-                    Happening::normal
-                };
-                self.announce(backup, kind(&cause.reason, cause.message.clone()))
-                    .await;
-            }
-        }
-        if status != before {
-            let updated = EtcdBackup {
-                status: Some(status),
-                ..backup.clone()
-            };
-            let written = self.calls.write_status(&self.cache.backups, &updated).await;
-            if let Some(written) = self.note(written) {
-                *backup = written;
-            }
+        let record =
+            (status.phase.is_over() && recorded.is_none()).then(|| course::record(backup, &status));
+        let written = write_course(self.calls, &self.cache.backups, backup, status, record).await;
+        self.note(written);
+        // The event goes with the annotation, which is written only once.
+        if recorded.is_none()
+            && !before.phase.is_over()
+            && let Some(happening) = course::ending(backup)
+        {
+            self.announce(backup, happening).await;
         }
     }
 

@@ -10,6 +10,7 @@ use super::{Note, Reason, since};
 use crate::api::{EtcdBackup, EtcdBackupStatus, EtcdCluster, Phase, time};
 use crate::jobs::Outcome;
 use crate::names::OUTCOME;
+use crate::status::Happening;
 
 /// How long a backup waits to start, unless its timeout is shorter.
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -67,6 +68,18 @@ pub fn record(backup: &EtcdBackup, status: &EtcdBackupStatus) -> String {
 pub fn recorded(backup: &EtcdBackup) -> Option<EtcdBackupStatus> {
     let record: Record = serde_json::from_str(backup.annotations().get(OUTCOME)?).ok()?;
     (record.name == backup.name_any() && record.status.phase.is_over()).then_some(record.status)
+}
+
+/// The event for a backup whose outcome is recorded.
+pub fn ending(backup: &EtcdBackup) -> Option<Happening> {
+    let status = recorded(backup)?;
+    let cause = status.cause()?;
+    let kind = if status.phase == Phase::Failed {
+        Happening::warning
+    } else {
+        Happening::normal
+    };
+    Some(kind(&cause.reason, cause.message.clone()))
 }
 
 /// The cluster, if a backup of it could succeed now. A paused one serves as well as any.

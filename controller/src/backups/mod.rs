@@ -25,6 +25,7 @@ use self::reason::{Note, Reason};
 use crate::api::EtcdCluster;
 use crate::kubernetes::cache::{Cache, Kind};
 use crate::kubernetes::calls::{Calls, Error};
+use crate::metrics;
 use crate::names::Names;
 use crate::reconcile::Context;
 use crate::status::Happening;
@@ -65,10 +66,7 @@ pub async fn reconcile(
     let mut pass = Pass {
         context,
         cache,
-        calls: Calls {
-            client: &context.client,
-            names,
-        },
+        calls: context.calls(names),
         names,
         cluster: (cluster.as_ref().and_then(|it| it.0.as_ref().ok()))
             .filter(|it| it.metadata.deletion_timestamp.is_none()),
@@ -96,11 +94,9 @@ impl Pass<'_> {
             self.again_in(POLL);
             return None;
         }
-        self.context.metrics.error(crate::metrics::Kind::Backups);
         let cause = error.to_string();
-        if self.memory.failures.admit(&cause) {
-            tracing::warn!(%cause, "a call failed; retrying");
-        }
+        self.context
+            .call_failed(metrics::Kind::Backups, &mut self.memory.failures, &cause);
         self.again_in(5 * POLL);
         Some(Note::new(Reason::RequestFailed, cause))
     }

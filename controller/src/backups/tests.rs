@@ -19,6 +19,7 @@ use crate::api::{
 };
 use crate::jobs::Outcome;
 use crate::names::OUTCOME;
+use crate::status::Happening;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -94,7 +95,10 @@ fn a_record_gives_the_status_back_to_its_own_backup_only() {
     let status = end(receipt("a", json!({})));
     let mut backup = EtcdBackup::new("one", Default::default());
     let record = course::record(&backup, &status);
+    assert_eq!(course::ending(&backup), None);
     backup.annotations_mut().insert(OUTCOME.into(), record);
+    let event = Happening::normal("Succeeded", "revision 7 is in s3://b/a".into());
+    assert_eq!(course::ending(&backup), Some(event));
     assert_eq!(
         (status.revision, course::recorded(&backup)),
         (Some(7), Some(status))

@@ -7,12 +7,14 @@ use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use membership::restore::Refusal;
 use membership::{Restore, Roster};
+use transport::log::Repeats;
 
 use crate::api::{EtcdRestore, EtcdRestoreStatus, Phase, SourceType};
 use crate::kubernetes::cache::Cache;
 use crate::kubernetes::calls::{Calls, Error};
 use crate::metrics::Kind;
 use crate::names::{Names, OUTCOME};
+use crate::pass::write_course;
 use crate::reconcile::{Context, Pass};
 use crate::status::brief;
 
@@ -90,21 +92,16 @@ async fn write(
     restore: &EtcdRestore,
     status: EtcdRestoreStatus,
 ) -> Result<(), Error> {
-    if restore.status.as_ref() == Some(&status) {
-        return Ok(());
-    }
-    let mut restore = restore.clone();
-    if status.phase.is_over() && !restore.annotations().contains_key(OUTCOME) {
-        let outcome = serde_json::json!(status).to_string();
-        restore = calls
-            .annotate(&cache.restores, &restore, OUTCOME, &outcome)
-            .await?;
-    }
-    restore.status = Some(status);
-    calls
-        .write_status(&cache.restores, &restore)
-        .await
-        .map(drop)
+    let outcome = (status.phase.is_over() && !restore.annotations().contains_key(OUTCOME))
+        .then(|| serde_json::json!(status).to_string());
+    write_course(
+        calls,
+        &cache.restores,
+        &mut restore.clone(),
+        status,
+        outcome,
+    )
+    .await
 }
 
 /// The restores of a cluster that are not over. One that has lost its status gets it back.
@@ -206,10 +203,7 @@ impl Pass<'_> {
 /// Fails the restores of a cluster that does not exist. Left open, one would strike whenever the
 /// cluster was made again over its claims. Returns how long to wait before the next look.
 pub async fn tend_strays(context: &Context, cache: &Cache, names: &Names) -> Duration {
-    let calls = Calls {
-        client: &context.client,
-        names,
-    };
+    let calls = context.calls(names);
     let ended = async {
         let open = open(calls, cache).await?;
         for restore in open.iter().filter(|it| !is_young(it, Timestamp::now())) {
@@ -226,8 +220,7 @@ pub async fn tend_strays(context: &Context, cache: &Cache, names: &Names) -> Dur
         Ok(true) => Duration::MAX,
         Ok(false) | Err(Error::Stale(_)) => Duration::from_secs(1),
         Err(cause) => {
-            context.metrics.error(Kind::Cluster);
-            tracing::warn!(%cause, "a call failed; retrying");
+            context.call_failed(Kind::Cluster, &mut Repeats::new(), &cause.to_string());
             Duration::from_secs(30)
         }
     }
