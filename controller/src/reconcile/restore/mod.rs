@@ -1,6 +1,7 @@
 //! Carries out the restore rule: for an EtcdRestore, a bootstrap, or an automatic recovery.
 
 mod delivery;
+mod news;
 mod record;
 
 use std::time::{Duration, Instant};
@@ -15,7 +16,7 @@ pub use record::tend_strays;
 use super::Pass;
 use crate::api::{EtcdRestore, Phase, QuorumRecovery, Role, SourceType};
 use crate::status::{self, Happening, Reason};
-use record::News;
+use news::News;
 
 /// A pod that restarts is back sooner, and keeps the data that it has prepared.
 const SEED_PATIENCE: Duration = Duration::from_secs(30);
@@ -50,7 +51,7 @@ impl Pass<'_> {
         }
         match step {
             Ok(Step::Refuse(refusal)) => {
-                let (reason, message) = record::refusal(refusal);
+                let (reason, message) = news::refusal(refusal);
                 self.fail_restore(asker, reason, message).await;
             }
             Ok(Step::WriteRoster {
@@ -200,38 +201,27 @@ impl Pass<'_> {
                 self.findings.restore = Some(Wait::Starting(order.seed).to_string());
                 Happening::warning("ClusterReplaced", self.last_restore(&new, order).message)
             }
-            // The order is the only record of the restore, so it stays until both statuses tell.
-            Change::Finished | Change::SeedLost => {
-                self.findings.restore = Some(Wait::Starting(order.seed).to_string());
+            Change::Finished => {
                 let last = self.last_restore(old, order);
-                if self.before.last_restore.as_ref() != Some(&last) {
+                let news = News::new(Phase::Succeeded, "Restored", &last.message);
+                if !self.tell_the_end(old, order, restore, news).await {
                     return;
                 }
-                let (news, happening) = match change {
-                    Change::Finished => (
-                        News::new(Phase::Succeeded, "Restored", &last.message),
-                        Happening::normal(
-                            "Restored",
-                            format!("cluster {} has a quorum", last.cluster_id),
-                        ),
-                    ),
-                    _ => {
-                        let message = format!(
-                            "{pod} has lost the new cluster's data; apply another EtcdRestore, with replaces: \"{}\"",
-                            last.cluster_id
-                        );
-                        (
-                            News::new(Phase::Failed, "SeedLost", &message),
-                            Happening::warning("SeedLost", message),
-                        )
-                    }
-                };
-                if let Some(restore) = restore
-                    && !self.tell_restore(restore, news.of(&pod, old, order)).await
-                {
+                Happening::normal(
+                    "Restored",
+                    format!("cluster {} has a quorum", last.cluster_id),
+                )
+            }
+            Change::SeedLost => {
+                let message = format!(
+                    "{pod} has lost the new cluster's data; apply another EtcdRestore, with replaces: \"{}\"",
+                    self.last_restore(old, order).cluster_id
+                );
+                let news = News::new(Phase::Failed, "SeedLost", &message);
+                if !self.tell_the_end(old, order, restore, news).await {
                     return;
                 }
-                happening
+                Happening::warning("SeedLost", message)
             }
         };
         if !self.write_roster(&new).await {
@@ -243,6 +233,25 @@ impl Pass<'_> {
             self.reports.list = None;
         }
         self.announce(happening);
+    }
+
+    /// Whether both statuses now tell. The order is the only record of the restore until they do.
+    async fn tell_the_end(
+        &mut self,
+        roster: &Roster,
+        order: &Restore,
+        restore: Option<&EtcdRestore>,
+        news: News,
+    ) -> bool {
+        self.findings.restore = Some(Wait::Starting(order.seed).to_string());
+        if self.before.last_restore != Some(self.last_restore(roster, order)) {
+            return false;
+        }
+        let news = news.of(&self.names.pod(order.seed), roster, order);
+        match restore {
+            Some(restore) => self.tell_restore(restore, news).await,
+            None => true,
+        }
     }
 
     async fn await_restore(
@@ -289,7 +298,15 @@ impl Pass<'_> {
                     .fail_restore(restore, "NoSurvivor", format!("{cause}; {advice}"))
                     .await;
             }
-            _ => News::pending("Waiting", &message),
+            (Wait::Starting(_) | Wait::Preparing(_), None)
+            | (
+                Wait::NotPinned
+                | Wait::NotEmpty(_)
+                | Wait::NoSeed
+                | Wait::Unwanted(_)
+                | Wait::Survivor(_),
+                _,
+            ) => News::pending("Waiting", &message),
         };
         self.findings.restore = Some(message);
         if let Some(restore) = restore {

@@ -1,14 +1,13 @@
-//! Writes the status of EtcdRestores.
+//! Keeps the status of EtcdRestores, also of those that the restore rule never gets to see.
 
-use std::fmt::Display;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use membership::restore::Refusal;
-use membership::{Restore, Roster};
+use membership::Roster;
 use transport::log::Repeats;
 
+use super::news::News;
 use crate::api::{EtcdRestore, EtcdRestoreStatus, Phase, SourceType};
 use crate::kubernetes::cache::Cache;
 use crate::kubernetes::calls::{Calls, Error};
@@ -16,71 +15,9 @@ use crate::metrics::Kind;
 use crate::names::{Names, OUTCOME};
 use crate::pass::write_course;
 use crate::reconcile::{Context, Pass};
-use crate::status::brief;
 
 /// Each kind has a watch of its own, and objects that are applied together come in any order.
 const GRACE: SignedDuration = SignedDuration::from_secs(5);
-
-pub struct News {
-    phase: Phase,
-    reason: &'static str,
-    message: String,
-    member: Option<String>,
-    cluster_id: Option<String>,
-}
-
-impl News {
-    pub fn new(phase: Phase, reason: &'static str, message: impl Display) -> News {
-        News {
-            phase,
-            reason,
-            message: brief(&message.to_string()),
-            member: None,
-            cluster_id: None,
-        }
-    }
-
-    pub fn pending(reason: &'static str, message: impl Display) -> News {
-        News::new(Phase::Pending, reason, message)
-    }
-
-    pub fn superseded() -> News {
-        let message = "it has replaced the cluster, but its order was gone before the new one had a quorum; see the EtcdCluster's status";
-        News::new(Phase::Failed, "Superseded", message)
-    }
-
-    pub fn of(self, seed: &str, roster: &Roster, order: &Restore) -> News {
-        let made = roster.cluster_id.filter(|_| order.switched);
-        News {
-            member: Some(seed.into()),
-            cluster_id: made.map(|id| id.to_string()),
-            ..self
-        }
-    }
-
-    fn status(self, restore: &EtcdRestore) -> EtcdRestoreStatus {
-        let before = restore.status.as_ref().map_or(&[][..], |it| &it.conditions);
-        EtcdRestoreStatus {
-            phase: self.phase,
-            member: self.member,
-            cluster_id: self.cluster_id,
-            conditions: (self.phase).conditions(
-                before,
-                self.reason,
-                &self.message,
-                Timestamp::now(),
-            ),
-        }
-    }
-}
-
-pub fn refusal(refusal: Refusal) -> (&'static str, String) {
-    let reason = match refusal {
-        Refusal::Stale(_) => "StaleReplaces",
-        Refusal::HasQuorum => "HasQuorum",
-    };
-    (reason, refusal.to_string())
-}
 
 pub fn is_young(restore: &EtcdRestore, now: Timestamp) -> bool {
     (restore.creation_timestamp()).is_some_and(|made| now.duration_since(made.0) < GRACE)
@@ -148,12 +85,7 @@ impl Pass<'_> {
                 continue;
             }
             // It has switched, and the roster was lost since.
-            let (member, cluster_id) = (told.member, told.cluster_id);
-            let news = News {
-                member,
-                cluster_id,
-                ..News::superseded()
-            };
+            let news = News::superseded().after(told);
             self.tell_restore(&restore, news).await.then_some(())?;
         }
         Some(open)
@@ -179,21 +111,17 @@ impl Pass<'_> {
         let switched = order.filter(|it| it.switched).map(|it| it.request);
         let found = open(self.calls, self.cache).await;
         for restore in self.note(found).unwrap_or_default() {
+            let is_told = (restore.status.as_ref()).is_some_and(|it| it.cluster_id.is_some());
+            if is_told || restore.uid() == switched {
+                continue;
+            }
             let is_recovery = restore.spec.source.kind == SourceType::Survivor;
-            let news = match restore
-                .status
-                .as_ref()
-                .and_then(|it| it.cluster_id.as_ref())
-            {
-                _ if restore.uid() == switched => continue,
-                Some(_) => continue,
-                // The first member to wake would look like the only survivor.
-                None if is_recovery && self.cluster.spec.hibernate => News::new(
-                    Phase::Failed,
-                    "Hibernated",
-                    format!("{message}; wake it first, and recover only if it gets no quorum"),
-                ),
-                None => News::pending("Waiting", format!("waiting, because {message}")),
+            // The first member to wake would look like the only survivor.
+            let news = if is_recovery && self.cluster.spec.hibernate {
+                let advice = "wake it first, and recover only if it gets no quorum";
+                News::new(Phase::Failed, "Hibernated", format!("{message}; {advice}"))
+            } else {
+                News::pending("Waiting", format!("waiting, because {message}"))
             };
             self.tell_restore(&restore, news).await;
         }
