@@ -196,19 +196,13 @@ mod tests {
     #[test]
     fn a_pod_has_room_only_where_its_own_constraints_allow() {
         let nodes = [node("a1", "a", "False"), node("b1", "b", "True")];
-        let zone = nodes[1]
-            .labels()
-            .iter()
-            .find(|(_, value)| *value == "b")
-            .unwrap()
-            .0;
         assert!(!has_room(
             &nodes,
-            &pod(json!({"nodeSelector": {zone: "a"}})),
+            &pod(json!({"nodeSelector": {"zone": "a"}})),
             &[]
         ));
         let apart = pod(json!({"affinity": {"podAntiAffinity": {
-            "requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": zone}],
+            "requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "zone"}],
         }}}));
         assert!(has_room(&nodes, &apart, &[]));
         assert!(!has_room(&nodes, &apart, &["b1"]));

@@ -11,7 +11,7 @@ pub struct Readers {
     /// EtcdBackups of one namespace.
     pub names: Vec<String>,
     /// From every namespace that the cache holds, since any can read a bucket.
-    pub urls: Vec<String>,
+    urls: Vec<String>,
 }
 
 impl Readers {

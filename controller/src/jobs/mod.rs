@@ -18,7 +18,7 @@ pub use obstacle::{Obstacle, ObstacleKind, obstacle};
 pub use outcome::{Outcome, outcome, waiting_since};
 pub use render::{Errand, Purpose};
 
-pub const CONTAINER: &str = "launcher";
+const CONTAINER: &str = "launcher";
 
 /// Each claim is mounted here under its name, so that a `pvc://` URL and its file URL differ only
 /// in how they start.

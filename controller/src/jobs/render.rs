@@ -23,7 +23,7 @@ pub enum Purpose {
 
 impl Purpose {
     /// The value of [`COMPONENT_LABEL`].
-    pub fn component(self) -> &'static str {
+    pub(super) fn component(self) -> &'static str {
         match self {
             Purpose::Backup => "backup",
             Purpose::Restore => "restore",
