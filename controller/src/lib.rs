@@ -15,13 +15,16 @@ mod jobs;
 mod kubernetes;
 mod lease;
 mod metrics;
+mod pass;
 mod placement;
 mod pods;
+mod reasons;
 mod reconcile;
 #[cfg(test)]
 mod reference;
 mod render;
 mod reports;
+mod startup;
 mod status;
 mod tasks;
 mod versions;

@@ -12,12 +12,14 @@ use super::plan::{self, Plan};
 use super::readers::Readers;
 use super::runs::{self, Run};
 use super::timetable::Timetable;
-use super::{Note, Reason, time, upgrade};
+use super::{Note, Reason, upgrade};
 use crate::api::{
     EtcdBackup, EtcdBackupSchedule, EtcdBackupScheduleStatus, EtcdBackupStatus, EtcdCluster, Phase,
+    time,
 };
 use crate::jobs::Outcome;
 use crate::names::OUTCOME;
+use crate::status::Happening;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -93,7 +95,10 @@ fn a_record_gives_the_status_back_to_its_own_backup_only() {
     let status = end(receipt("a", json!({})));
     let mut backup = EtcdBackup::new("one", Default::default());
     let record = course::record(&backup, &status);
+    assert_eq!(course::ending(&backup), None);
     backup.annotations_mut().insert(OUTCOME.into(), record);
+    let event = Happening::normal("Succeeded", "revision 7 is in s3://b/a".into());
+    assert_eq!(course::ending(&backup), Some(event));
     assert_eq!(
         (status.revision, course::recorded(&backup)),
         (Some(7), Some(status))

@@ -14,11 +14,11 @@ use kube::ResourceExt;
 use crate::kubernetes::cache::Cache;
 use crate::names::{CLUSTER_LABEL, COMPONENT_LABEL, Names};
 
-pub use obstacle::{Obstacle, obstacle};
+pub use obstacle::{Obstacle, ObstacleKind, obstacle};
 pub use outcome::{Outcome, outcome, waiting_since};
 pub use render::{Errand, Purpose};
 
-pub const CONTAINER: &str = "launcher";
+const CONTAINER: &str = "launcher";
 
 /// Each claim is mounted here under its name, so that a `pvc://` URL and its file URL differ only
 /// in how they start.
