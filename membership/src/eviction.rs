@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::rules::first_allowed;
 use crate::{Eviction, Guard, MemberList, Ordinal, Pods, Roster, Rules, Shortfall};
 
 /// Where a pod and its data are.
@@ -85,14 +86,11 @@ impl Rules {
         if let Some(order) = seen.roster.evictions.first() {
             return self.follow_up(seen, order);
         }
-        let mut verdicts = Ordinal::below(seen.roster.size).filter_map(|pod| {
+        let verdicts = Ordinal::below(seen.roster.size).filter_map(|pod| {
             let (placement, down_for) = dead(seen, pod)?;
             Some(order(self, seen, pod, placement, down_for))
         });
-        match verdicts.next() {
-            None => Err(Wait::Settled),
-            Some(first) => first.or_else(|wait| verdicts.find_map(Result::ok).ok_or(wait)),
-        }
+        first_allowed(verdicts).unwrap_or(Err(Wait::Settled))
     }
 
     fn follow_up(self, seen: &Observation<'_>, order: &Eviction) -> Result<Step, Wait> {

@@ -121,6 +121,13 @@ impl Volume {
         self.identity().map(|identity| identity.cluster)
     }
 
+    pub(crate) fn is_usable(self) -> bool {
+        match self {
+            Volume::Empty | Volume::Member(_) | Volume::Damaged { .. } => true,
+            Volume::Unusable | Volume::Unknown => false,
+        }
+    }
+
     /// One word for status.
     pub fn state(self) -> &'static str {
         match self {
@@ -140,14 +147,9 @@ impl Pod {
             && matches!(self.etcd, Etcd::Voter { quorum: true, .. })
     }
 
-    /// It holds nothing, is not about to, and knows of no cluster.
-    pub(crate) fn is_blank(&self) -> bool {
-        self.volume == Volume::Empty
-            && self.etcd == Etcd::Stopped
-            && self
-                .roster
-                .as_ref()
-                .is_none_or(|it| it.cluster_id.is_none())
+    /// An etcd that is starting on an empty volume may be about to write a cluster's data.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.volume == Volume::Empty && self.etcd == Etcd::Stopped
     }
 
     pub fn leads(&self) -> bool {

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use crate::survivor::{self, Remains, Wreck};
-use crate::{ClusterId, Etcd, Guard, Ordinal, Pods, Restore, Roster, Rules, SEED, Source, Volume};
+use crate::{ClusterId, Etcd, Guard, Ordinal, Pods, Restore, Roster, Rules, SEED, Source};
 
 /// Enough for any pod or claim that comes back, and a bound on the roster's size.
 const MOST_REPLACED: usize = 64;
@@ -151,7 +151,7 @@ fn ending(seen: &Observation<'_>, order: &Restore) -> Option<Change> {
         return Some(Change::Finished);
     }
     let seed = seen.pods.get(&order.seed)?;
-    let is_there = matches!(seed.volume, Volume::Unusable | Volume::Unknown)
+    let is_there = !seed.volume.is_usable()
         || seed.volume.cluster() == pin
         || seed.prepared.as_ref().map(|data| data.cluster) == pin;
     (!is_there).then_some(Change::SeedLost)
@@ -292,7 +292,7 @@ impl Round<'_> {
         if !roster.awaits_backup() {
             return Err(Wait::NotPinned);
         }
-        let is_blank = |pod: &Ordinal| pods.get(pod).is_some_and(crate::Pod::is_blank);
+        let is_blank = |pod: &Ordinal| pods.get(pod).is_some_and(|it| Rules::STRICT.is_blank(it));
         let mut asked = Ordinal::below(roster.witnesses()).chain(pods.keys().copied());
         match asked.find(|pod| !is_blank(pod)) {
             Some(pod) if !self.rules.waives(Guard::BootstrapOnlyIfAllEmpty) => {
@@ -308,7 +308,7 @@ impl Round<'_> {
         let able = pods.iter().filter(|(pod, report)| {
             let is_ours = |held| held == cluster || roster.replaced.contains(&held);
             self.is_wanted(**pod, false)
-                && !matches!(report.volume, Volume::Unusable | Volume::Unknown)
+                && report.volume.is_usable()
                 && report.volume.cluster().is_none_or(is_ours)
         });
         let best = able.min_by_key(|(pod, report)| (Some(**pod) != chosen, report.leads()));

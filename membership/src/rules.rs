@@ -1,4 +1,4 @@
-//! The guards of the rules, by name, so that the model check can show that each one is needed.
+//! What all rules share: their guards, named so that the model check can show that each is needed.
 
 macro_rules! guards {
     ($($(#[$doc:meta])* $name:ident,)*) => {
@@ -139,4 +139,12 @@ impl Rules {
     pub(crate) fn waives(self, guard: Guard) -> bool {
         self.waived == Some(guard)
     }
+}
+
+/// The first step that its guards allow, or else the first refusal.
+pub(crate) fn first_allowed<Step, Wait>(
+    mut verdicts: impl Iterator<Item = Result<Step, Wait>>,
+) -> Option<Result<Step, Wait>> {
+    let first = verdicts.next()?;
+    Some(first.or_else(|wait| verdicts.find_map(Result::ok).ok_or(wait)))
 }

@@ -176,9 +176,7 @@ impl Rules {
             };
         }
         let is_foreign = |held| roster.excludes(held) && !seen.is_replaced(held);
-        if matches!(seen.volume, Volume::Unusable | Volume::Unknown)
-            || seen.volume.cluster().is_some_and(is_foreign)
-        {
+        if !seen.volume.is_usable() || seen.volume.cluster().is_some_and(is_foreign) {
             return None;
         }
         // Clients would reach both clusters through one Service. Silent pods are not waited for.
@@ -235,10 +233,18 @@ impl Rules {
             && self.passes(Guard::SetAsideOnlyIfUnlisted, unlisted)
     }
 
+    fn knows_pin(self, roster: &Roster) -> bool {
+        !self.passes(Guard::FoundOnlyUnpinned, roster.cluster_id.is_none())
+    }
+
+    /// The pod is empty and knows of no cluster.
+    pub(crate) fn is_blank(self, pod: &Pod) -> bool {
+        self.passes(Guard::FoundOnlyIfAllEmpty, pod.is_empty())
+            && !pod.roster.as_ref().is_some_and(|it| self.knows_pin(it))
+    }
+
     fn found(self, seen: &Observation<'_>, roster: &Roster) -> Result<Step, Wait> {
-        let knows_pin =
-            |roster: &Roster| !self.passes(Guard::FoundOnlyUnpinned, roster.cluster_id.is_none());
-        if knows_pin(roster) {
+        if self.knows_pin(roster) {
             return Err(Wait::NoQuorum);
         }
         if !self.passes(Guard::FoundOnlyWithoutBackup, !roster.awaits_backup()) {
@@ -252,13 +258,7 @@ impl Rules {
                 Wait::NotSeed
             });
         }
-        // An etcd that is starting on an empty volume may be about to write a cluster's data.
-        let is_blank = |peer: &Pod| {
-            let empty = peer.volume == Volume::Empty && peer.etcd == Etcd::Stopped;
-            self.passes(Guard::FoundOnlyIfAllEmpty, empty)
-                && !peer.roster.as_ref().is_some_and(knows_pin)
-        };
-        if let Some((&pod, _)) = seen.peers.iter().find(|(_, peer)| !is_blank(peer)) {
+        if let Some((&pod, _)) = seen.peers.iter().find(|(_, peer)| !self.is_blank(peer)) {
             return Err(Wait::Occupied(pod));
         }
         // A peer's roster may be newer and larger than ours.

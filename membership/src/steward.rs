@@ -5,9 +5,10 @@
 
 use std::fmt;
 
+use crate::rules::first_allowed;
 use crate::{
-    ClusterId, Damage, Etcd, Guard, Member, MemberId, MemberList, Ordinal, Pods, Roster, Rules,
-    Shortfall, Volume, quorum,
+    ClusterId, Damage, Etcd, Guard, Member, MemberId, MemberList, Ordinal, Pod, Pods, Roster,
+    Rules, Shortfall, Volume, quorum,
 };
 
 /// How far behind the leader's commit index a learner counts as caught up. Under load it is never
@@ -104,7 +105,7 @@ impl Rules {
             roster,
         };
         let list = seen.list;
-        let mut candidates = (list
+        let candidates = (list
             .members
             .iter()
             .filter_map(|member| round.clear_out(member)))
@@ -112,10 +113,7 @@ impl Rules {
         .chain(Ordinal::below(roster.size).filter_map(|pod| round.add(pod)))
         .chain(round.shrink())
         .chain(round.stranger());
-        match candidates.next() {
-            None => Err(Wait::Settled),
-            Some(first) => first.or_else(|wait| candidates.find_map(Result::ok).ok_or(wait)),
-        }
+        first_allowed(candidates).unwrap_or(Err(Wait::Settled))
     }
 
     fn roster_in_force<'a>(self, seen: &Observation<'a>) -> Result<&'a Roster, Wait> {
@@ -246,9 +244,7 @@ impl Round<'_> {
         if list.at(pod).is_some() || list.learners().next().is_some() {
             return None;
         }
-        let empty = pods
-            .get(&pod)
-            .is_some_and(|host| host.volume == Volume::Empty && host.etcd == Etcd::Stopped);
+        let empty = pods.get(&pod).is_some_and(Pod::is_empty);
         Some(if !self.wants(pod) {
             Err(Wait::Evicted(pod))
         } else if !self.rules.passes(Guard::AddOnlyEmpty, empty) {

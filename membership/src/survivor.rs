@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{
-    ClusterId, Damage, Etcd, Guard, Member, MemberList, Ordinal, Pods, Rules, Volume, quorum,
-};
+use crate::{ClusterId, Damage, Guard, Member, MemberList, Ordinal, Pods, Rules, Volume, quorum};
 
 /// How far a member's log goes. What is committed comes first, since only that is recovered.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -120,7 +118,7 @@ impl Wreck<'_> {
             return false;
         };
         match report.volume {
-            Volume::Empty => report.etcd == Etcd::Stopped,
+            Volume::Empty => report.is_empty(),
             // Either side of an inconsistency may be the wrong one.
             Volume::Damaged { identity, damage } => {
                 damage != Damage::Inconsistent

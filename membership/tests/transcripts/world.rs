@@ -91,8 +91,8 @@ impl World {
             ["quorum", "lost"] => self.quorum = None,
             ["quorum", cluster] => self.quorum = Some(parse(cluster)),
             ["view", "lags"] => self.lagging_view = self.list(),
-            ["twin", state] => self.has_twin = *state == "answers",
             ["view", "current"] => self.lagging_view = None,
+            ["twin", state] => self.has_twin = *state == "answers",
             ["node", pod, fields @ ..] => self.place(ordinal(pod), fields),
             ["kubelet", pods, flags @ ..] => {
                 let facts = PodFacts {
