@@ -251,8 +251,8 @@ impl Scenario {
 }
 
 fn delay_of(call: Call) -> Option<Kind> {
-    match call {
-        Call::WriteRoster(..) => Some(Kind::StaleRoster),
-        _ => call.reconfigures().map(|_| Kind::Lag),
+    if let Call::WriteRoster(..) = call {
+        return Some(Kind::StaleRoster);
     }
+    call.reconfigures().map(|_| Kind::Lag)
 }

@@ -51,7 +51,15 @@ impl Call {
             | Call::Prepare(at)
             | Call::Adopt(at)
             | Call::Discard(at) => Some(at),
-            _ => None,
+            Call::EndRequest(_)
+            | Call::Add(..)
+            | Call::Promote(_)
+            | Call::Remove(_)
+            | Call::HandOver(_)
+            | Call::WriteWorkload(..)
+            | Call::WriteRoster(..)
+            | Call::DeleteClaim(..)
+            | Call::DeletePod(..) => None,
         }
     }
 
@@ -60,7 +68,21 @@ impl Call {
         match self {
             Call::Add(_, cluster) => Some(cluster),
             Call::Promote((_, id)) | Call::Remove((_, id)) => Some(id.cluster),
-            _ => None,
+            Call::Run(_)
+            | Call::Halt(_)
+            | Call::Found(_)
+            | Call::Join(..)
+            | Call::SetAside(_)
+            | Call::Keep(_)
+            | Call::Prepare(_)
+            | Call::Adopt(_)
+            | Call::Discard(_)
+            | Call::EndRequest(_)
+            | Call::HandOver(_)
+            | Call::WriteWorkload(..)
+            | Call::WriteRoster(..)
+            | Call::DeleteClaim(..)
+            | Call::DeletePod(..) => None,
         }
     }
 }
@@ -106,7 +128,18 @@ impl World {
                 Call::Promote((at, id)) => self.role(at, id) == Some(Role::Learner),
                 Call::HandOver((at, id)) => self.serving(at) == Some(id.cluster),
                 Call::DeletePod(at, _) => !self.host(at).doomed,
-                _ => true,
+                Call::Run(_)
+                | Call::Halt(_)
+                | Call::Join(..)
+                | Call::SetAside(_)
+                | Call::Keep(_)
+                | Call::Adopt(_)
+                | Call::Discard(_)
+                | Call::EndRequest(_)
+                | Call::Remove(_)
+                | Call::WriteWorkload(..)
+                | Call::WriteRoster(..)
+                | Call::DeleteClaim(..) => true,
             }
     }
 
@@ -182,14 +215,20 @@ impl World {
         }
     }
 
-    fn found(&mut self, at: At) {
+    /// A cluster whose only member is a voter in this pod.
+    pub fn new_cluster(&mut self, at: At) -> Id {
         self.founded += 1;
-        self.current = self.founded;
         let id = Id {
             cluster: self.founded,
             serial: self.new_serial(at),
         };
         self.seat(at, id, Some(Role::Voter));
+        id
+    }
+
+    fn found(&mut self, at: At) {
+        let id = self.new_cluster(at);
+        self.current = id.cluster;
         self.cluster_mut(id.cluster).leader = Some(at);
         let view = self.cluster(id.cluster).list;
         let host = self.host_mut(at);

@@ -3,11 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use membership::{Damage, MemberList, Ordinal, Pods, eviction, rollout, size, start, steward};
+use membership::survivor::{LogEnd, Remains};
+use membership::{
+    Damage, MemberList, Ordinal, Pods, Roster, Source, eviction, restore, rollout, size, start,
+    steward,
+};
 
 use crate::call::{Call, Decision};
 use crate::convert::{self, member_id, member_list, pod_and_serial};
-use crate::round::{Actor, Listing, Seen};
+use crate::restore::Asker;
+use crate::round::{Actor, Listing, Phase, Seen};
 use crate::world::{At, Process, Sheet, StatefulSet, World, pods};
 use crate::{Scenario, judge};
 
@@ -139,9 +144,7 @@ impl Scenario {
                 let tag = tag as u8;
                 Call::WriteWorkload(StatefulSet { replicas, tag }, seen.workload.version)
             }
-            size::Step::WriteRoster(roster) => {
-                Call::WriteRoster(convert::sheet(&roster), seen.roster.version)
-            }
+            size::Step::WriteRoster(roster) => write_roster(seen, &roster),
         })
     }
 
@@ -168,9 +171,7 @@ impl Scenario {
             has_slot: true,
         });
         Some(match step.ok()? {
-            eviction::Step::WriteRoster { roster, .. } => {
-                Call::WriteRoster(convert::sheet(&roster), seen.roster.version)
-            }
+            eviction::Step::WriteRoster { roster, .. } => write_roster(seen, &roster),
             eviction::Step::Delete { pod, claim } => {
                 Call::DeleteClaim(pod.0, convert::claim(&claim))
             }
@@ -216,6 +217,64 @@ impl Scenario {
         let (rollout::Step::Delete(pod) | rollout::Step::Evict(pod)) = step.ok()?;
         Some(Call::DeletePod(pod.0, uids[&pod]))
     }
+
+    /// Time is not modelled: a seed may count as gone as soon as it is silent.
+    fn restore(&self, seen: &Seen, reports: &Pods) -> Option<Call> {
+        let sheet = seen.roster.value?;
+        let roster = convert::roster(sheet);
+        let has_switched = |asker| {
+            sheet
+                .task
+                .is_some_and(|it| it.switched && it.asker == asker)
+        };
+        let request = match seen.request {
+            _ if roster.awaits_backup() => Some((Asker::Bootstrap, None, Source::Backup)),
+            Some((cluster, source)) if !has_switched(Asker::User(cluster)) => Some((
+                Asker::User(cluster),
+                Some(convert::cluster_id(cluster)),
+                source,
+            )),
+            Some(_) | None => None,
+        };
+        let request = request.map(|(asker, replaces, source)| restore::Request {
+            uid: asker.uid(),
+            replaces,
+            source,
+            member: None,
+        });
+        let mut remains = BTreeMap::new();
+        for (at, report) in pods().filter_map(|at| Some((at, seen.report(at)?))) {
+            let (commit, runs) = (report.log.into(), report.phase != Phase::Stopped);
+            let held = report.data.filter(|_| runs);
+            let left = Remains {
+                log: Some(LogEnd {
+                    commit,
+                    last: commit,
+                }),
+                view: held.map(|data| member_list((data.id.cluster, report.view))),
+                was_voter: true,
+            };
+            remains.insert(Ordinal(at), left);
+        }
+        let step = self.rules.restore(&restore::Observation {
+            roster: &roster,
+            request: request.as_ref(),
+            automatic: self.automatic.then_some("automatic"),
+            replicas: seen.workload.value.map_or(0, |set| set.replicas),
+            pods: reports,
+            remains: &remains,
+            served: 0,
+            seed_is_gone: true,
+        });
+        Some(match step.ok()? {
+            restore::Step::WriteRoster { roster, .. } => write_roster(seen, &roster),
+            restore::Step::Refuse(_) => Call::EndRequest(seen.request?.0),
+        })
+    }
+}
+
+fn write_roster(seen: &Seen, roster: &Roster) -> Call {
+    Call::WriteRoster(convert::sheet(roster), seen.roster.version)
 }
 
 /// Without a controller, the user raises the replicas and edits the roster's size.

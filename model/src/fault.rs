@@ -97,7 +97,7 @@ impl Fault {
             Fault::Scale(_) => Kind::Scale,
             Fault::Write => Kind::Write,
             Fault::Ask(Source::Survivor) => Kind::Recover,
-            Fault::Ask(_) => Kind::Restore,
+            Fault::Ask(Source::Backup | Source::Empty | Source::Unknown) => Kind::Restore,
         }
     }
 }
@@ -115,8 +115,7 @@ impl Scenario {
             }
         };
         let has_foreign = world.cluster(FOREIGN).list != List::default();
-        let mut held = world.hosts.iter().filter_map(|host| host.data);
-        let has_corrupt = held.any(|data| data.corrupt);
+        let has_corrupt = world.held().any(|data| data.corrupt);
         for at in pods() {
             let host = world.host(at);
             let is_up = host.life == Life::Up;

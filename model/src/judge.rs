@@ -1,9 +1,10 @@
 //! The invariants, judged on what is true in the world. Nothing here calls `membership`.
 
+mod switch;
+
 use crate::Scenario;
 use crate::call::Call;
 use crate::etcd::{FOREIGN, Id, List, Role, Seat};
-use crate::restore;
 use crate::round::{Listing, Phase, Seen};
 use crate::world::{At, Set, Template, World, pods};
 
@@ -84,7 +85,7 @@ pub fn decision(scenario: &Scenario, world: &World, seen: &Seen, call: Call) -> 
                 .then_some(Invariant::OneCluster)
         }
         Call::Found(_) if scenario.from_backup && !scenario.running => Some(Invariant::DataKept),
-        Call::WriteRoster(sheet, _) => restore::judge_decision(seen, sheet),
+        Call::WriteRoster(sheet, _) => switch::decision(seen, sheet),
         Call::Run(_) => seen
             .data
             .is_some_and(|data| excluded(data.id.cluster))
@@ -124,7 +125,15 @@ pub fn decision(scenario: &Scenario, world: &World, seen: &Seen, call: Call) -> 
                     .then_some(Invariant::QuorumKept)
             }
         }
-        _ => None,
+        Call::Halt(_)
+        | Call::Found(_)
+        | Call::Prepare(_)
+        | Call::Discard(_)
+        | Call::EndRequest(_)
+        | Call::Add(..)
+        | Call::HandOver(_)
+        | Call::WriteWorkload(..)
+        | Call::DeleteClaim(..) => None,
     }
 }
 
@@ -155,7 +164,7 @@ pub fn landing(world: &World, call: Call) -> Option<Invariant> {
             .is_some_and(|it| Some(it.id.cluster) == world.pin())
     };
     if let Call::WriteRoster(sheet, _) = call
-        && let Some(broken) = restore::judge_landing(world, sheet)
+        && let Some(broken) = switch::landing(world, sheet)
     {
         return Some(broken);
     }
@@ -194,7 +203,14 @@ pub fn landing(world: &World, call: Call) -> Option<Invariant> {
             world.pin().is_some_and(|pin| pin != cluster),
             Invariant::PinHolds,
         ),
-        _ => return None,
+        Call::Run(_)
+        | Call::Halt(_)
+        | Call::Join(..)
+        | Call::Prepare(_)
+        | Call::EndRequest(_)
+        | Call::Remove(_)
+        | Call::HandOver(_)
+        | Call::DeletePod(..) => return None,
     };
     broken.then_some(invariant)
 }
@@ -218,11 +234,10 @@ pub fn is_dead_end(scenario: &Scenario, world: &World) -> bool {
         return false;
     }
     let cluster = world.latest();
-    let mut held = world.hosts.iter().filter_map(|host| host.data);
     let can_converge = Scenario::repairs(world).next().is_none()
         && world.may_prepare()
         && world.template != Template::Broken
-        && held.all(|data| data.id.cluster != FOREIGN)
+        && world.held().all(|data| data.id.cluster != FOREIGN)
         && world.pin().is_none_or(|pin| pin == cluster)
         && (world.founded == 0 || world.has_intact_quorum(cluster, Set::NONE));
     // An eviction has to end even if its node never returns.

@@ -1,17 +1,9 @@
-//! Restores and recoveries: what the rules are shown of them, what they do, and how they are judged.
+//! Restores and recoveries in the world: the order, and the data that its seed prepares and adopts.
 
-use std::collections::BTreeMap;
+use membership::Source;
 
-use membership::survivor::{LogEnd, Remains};
-use membership::{Ordinal, Pods, Source, restore};
-
-use crate::Scenario;
-use crate::call::Call;
-use crate::convert::{self, cluster_id, member_list};
-use crate::etcd::{Id, Role};
-use crate::judge::Invariant;
-use crate::round::{Phase, Seen};
-use crate::world::{At, Data, Process, Set, Sheet, World, pods};
+use crate::etcd::Id;
+use crate::world::{At, Data, Process, World};
 
 /// Who has asked, in place of a UID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -60,62 +52,6 @@ impl Asker {
     }
 }
 
-impl Scenario {
-    /// Time is not modelled: a seed may count as gone as soon as it is silent.
-    pub(crate) fn restore(&self, seen: &Seen, reports: &Pods) -> Option<Call> {
-        let sheet = seen.roster.value?;
-        let roster = convert::roster(sheet);
-        let has_switched = |asker| {
-            sheet
-                .task
-                .is_some_and(|it| it.switched && it.asker == asker)
-        };
-        let request = match seen.request {
-            _ if roster.awaits_backup() => Some((Asker::Bootstrap, None, Source::Backup)),
-            Some((cluster, source)) if !has_switched(Asker::User(cluster)) => {
-                Some((Asker::User(cluster), Some(cluster_id(cluster)), source))
-            }
-            Some(_) | None => None,
-        };
-        let request = request.map(|(asker, replaces, source)| restore::Request {
-            uid: asker.uid(),
-            replaces,
-            source,
-            member: None,
-        });
-        let mut remains = BTreeMap::new();
-        for (at, report) in pods().filter_map(|at| Some((at, seen.report(at)?))) {
-            let (commit, runs) = (report.log.into(), report.phase != Phase::Stopped);
-            let held = report.data.filter(|_| runs);
-            let left = Remains {
-                log: Some(LogEnd {
-                    commit,
-                    last: commit,
-                }),
-                view: held.map(|data| member_list((data.id.cluster, report.view))),
-                was_voter: true,
-            };
-            remains.insert(Ordinal(at), left);
-        }
-        let step = self.rules.restore(&restore::Observation {
-            roster: &roster,
-            request: request.as_ref(),
-            automatic: self.automatic.then_some("automatic"),
-            replicas: seen.workload.value.map_or(0, |set| set.replicas),
-            pods: reports,
-            remains: &remains,
-            served: 0,
-            seed_is_gone: true,
-        });
-        Some(match step.ok()? {
-            restore::Step::WriteRoster { roster, .. } => {
-                Call::WriteRoster(convert::sheet(&roster), seen.roster.version)
-            }
-            restore::Step::Refuse(_) => Call::EndRequest(seen.request?.0),
-        })
-    }
-}
-
 impl World {
     pub fn is_replaced(&self, cluster: u8) -> bool {
         (self.roster.value).is_some_and(|sheet| sheet.has_replaced(cluster))
@@ -135,12 +71,7 @@ impl World {
 
     pub fn prepare(&mut self, at: At) {
         let Some(task) = self.task_of(at) else { return };
-        self.founded += 1;
-        let id = Id {
-            cluster: self.founded,
-            serial: self.new_serial(at),
-        };
-        self.seat(at, id, Some(Role::Voter));
+        let id = self.new_cluster(at);
         let host = self.host_mut(at);
         let is_copy = task.source == Source::Survivor;
         host.ready = Some(Ready {
@@ -163,56 +94,4 @@ impl World {
         host.data = Some(Data::of(ready.id));
         host.view = view;
     }
-}
-
-/// The order of a roster that replaces the pin of the one before.
-fn switch(before: Option<Sheet>, after: Sheet) -> Option<Task> {
-    (after.task).filter(|task| task.switched && before.is_some_and(|it| it.pin != after.pin))
-}
-
-/// Judges a switch by what was true while its round was reading.
-pub fn judge_decision(seen: &Seen, sheet: Sheet) -> Option<Invariant> {
-    let task = switch(seen.roster.value, sheet).filter(|it| it.source == Source::Survivor)?;
-    let (old, copy) = (seen.roster.value?.pin?, seen.report(task.seed)?.ready?);
-    let reports = pods().filter_map(|at| seen.report(at));
-    let mut held = reports.filter(|it| {
-        it.data
-            .is_some_and(|data| data.id.cluster == old && data.damage.is_none())
-    });
-    if held
-        .clone()
-        .any(|it| matches!(it.phase, Phase::Voter { quorum: true, .. }))
-    {
-        return Some(Invariant::QuorumKept);
-    }
-    let is_voter =
-        |it: &crate::round::Report| !matches!(it.phase, Phase::Learner { .. } | Phase::Starting);
-    held.any(|it| is_voter(&it) && it.log > copy.log)
-        .then_some(Invariant::DataKept)
-}
-
-/// Judges a switch by what is true as it lands.
-pub fn judge_landing(world: &World, sheet: Sheet) -> Option<Invariant> {
-    let task = switch(world.roster.value, sheet)?;
-    let is_allowed = match (task.asker, world.pin()) {
-        (Asker::User(named), Some(old)) => named == old,
-        (Asker::Automatic, Some(old)) => !world.has_intact_quorum(old, Set::NONE),
-        (Asker::Bootstrap, None) => !world.holds_our_data(),
-        _ => false,
-    };
-    if !is_allowed {
-        return Some(Invariant::OneCluster);
-    }
-    // Unasked, not even a silent voter's later writes may be given up.
-    let old = world.pin().filter(|_| task.asker == Asker::Automatic)?;
-    let copy = world.host(task.seed).ready?;
-    let is_later = |at| {
-        let host = world.host(at);
-        let data = host
-            .data
-            .filter(|it| it.id.cluster == old && it.damage.is_none());
-        data.is_some_and(|data| host.view.role(at, data.id.serial) == Some(Role::Voter))
-            && host.log > copy.log
-    };
-    pods().any(is_later).then_some(Invariant::DataKept)
 }

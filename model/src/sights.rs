@@ -71,8 +71,9 @@ pub const FIVE_VOTERS: Sight = ("there are five voters", |_, world| {
 });
 
 pub const STRAYED: Sight = ("a joiner takes an unexpected ID", |_, world| {
-    let mut held = world.hosts.iter().filter_map(|host| host.data);
-    held.any(|data| data.damage == Some(Damage::WrongIdentity))
+    world
+        .held()
+        .any(|data| data.damage == Some(Damage::WrongIdentity))
 });
 
 pub const TWO_STEWARDS: Sight = ("a former leader's steward is still at work", |_, world| {
@@ -101,9 +102,8 @@ pub const TWO_WRITES: Sight = ("two different calls are on their way", |_, world
 pub const LATE_DELETE: Sight = (
     "a claim's deletion is on its way after its node is back",
     |_, world| {
-        world.calls().any(|call| {
-        matches!(call, Call::DeleteClaim(at, _) if world.host(at).life == Life::Up && !world.host(at).cut)
-    })
+        let is_back = |at| world.host(at).life == Life::Up && !world.host(at).cut;
+        (world.calls()).any(|call| matches!(call, Call::DeleteClaim(at, _) if is_back(at)))
     },
 );
 
@@ -114,8 +114,7 @@ pub const EVICTED: Sight = ("a pod serves from a new claim", |_, world| {
 pub const FOREIGN_BESIDE_OURS: Sight = (
     "a foreign volume sits beside a working cluster",
     |_, world| {
-        let mut held = world.hosts.iter().filter_map(|host| host.data);
-        held.any(|data| data.id.cluster == FOREIGN)
+        world.held().any(|data| data.id.cluster == FOREIGN)
             && world.cluster(world.latest()).quorum.is_some()
     },
 );

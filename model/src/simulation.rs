@@ -268,7 +268,18 @@ impl Run {
             Fault::DeleteRoster => {
                 (self.world.roster.value).is_none_or(|sheet| sheet.eviction.is_none())
             }
-            _ => true,
+            Fault::Crash(_)
+            | Fault::Cut(_)
+            | Fault::PowerOff(_)
+            | Fault::Drain(_)
+            | Fault::Elect(_)
+            | Fault::Resize(_)
+            | Fault::Edit(_)
+            | Fault::Recreate { .. }
+            | Fault::DeleteWorkload
+            | Fault::Scale(_)
+            | Fault::Write
+            | Fault::Ask(_) => true,
         }
     }
 

@@ -238,9 +238,13 @@ impl World {
         self.current.max(1)
     }
 
+    /// What the volumes hold, mounted or not.
+    pub fn held(&self) -> impl Iterator<Item = Data> {
+        self.hosts.iter().filter_map(|host| host.data)
+    }
+
     pub fn holds_our_data(&self) -> bool {
-        let mut held = self.hosts.iter().filter_map(|host| host.data);
-        held.any(|data| data.id.cluster != FOREIGN)
+        self.held().any(|data| data.id.cluster != FOREIGN)
     }
 
     /// The kubelet of each pod outside `behind` mounts it at once, unless it is behind already.

@@ -43,11 +43,13 @@ fn no_state_within_wider_bounds_breaks_an_invariant() {
 /// When one of these stops failing, `docs/design.md` can promise more.
 #[test]
 fn what_is_not_promised_does_happen() {
-    for (scenario, invariant) in [
+    let cases = [
         (STANDALONE_SHRUNK_TO_ONE, Invariant::OneCluster),
         (ROSTER_DELETED_DURING_AN_EVICTION, Invariant::DataKept),
         (SCALED_BY_HAND_DURING_A_SHRINK, Invariant::NoDeadEnd),
-    ] {
+    ];
+    assert_eq!(cases.len(), LIMITS.len(), "a limit has no case");
+    for (scenario, invariant) in cases {
         let found = scenario.check().counterexample;
         assert_eq!(
             found.map(|found| found.invariant),
