@@ -2,16 +2,8 @@
 
 use e2e::prelude::*;
 
+use crate::support::member::{replace, wait_auth};
 use crate::tls::{Mounted, curl, service_address};
-
-async fn wait_auth(demo: &Cluster, on: bool) -> Result<()> {
-    wait(&format!("auth to be {on}"), async || {
-        let status = demo.exec(0, &["etcdctl", "auth", "status"]).await?;
-        ensure!(status.contains(&format!("Status: {on}")), "{status}");
-        Ok(())
-    })
-    .await
-}
 
 async fn etcdctl(demo: &Cluster, line: &str) -> Result<String> {
     demo.exec(
@@ -19,13 +11,6 @@ async fn etcdctl(demo: &Cluster, line: &str) -> Result<String> {
         &Vec::from_iter(["etcdctl"].into_iter().chain(line.split(' '))),
     )
     .await
-}
-
-async fn replace(demo: &Cluster, ordinal: usize) -> Result<()> {
-    let id = demo.member_id(ordinal).await?;
-    demo.lose_volume(ordinal).await?;
-    demo.wait_replaced(ordinal, id).await?;
-    demo.ready().await.map(drop)
 }
 
 #[test]
@@ -114,10 +99,8 @@ fn auth_turned_on_by_hand_stays_on_and_confines_an_applications_certificate() {
 #[test]
 fn a_gateway_client_logs_in_with_a_password_that_follows_its_secret() {
     e2e::shared(async |test| {
-        let set_password = async |password: &str| {
-            let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "root"}, "stringData": {"pw": password}});
-            test.apply(secret).await
-        };
+        let set_password =
+            async |password: &str| test.secret("root", json!({"pw": password})).await;
         let [first, second] = ["a $first \"one\"", "--the second"];
         set_password(first).await?;
         let demo = test

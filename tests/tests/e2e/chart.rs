@@ -4,7 +4,7 @@ use std::path::Path;
 
 use e2e::prelude::*;
 
-use crate::changes::uids;
+use crate::support::edits::uids;
 
 const HOME: &str = "--namespace=etcd-system";
 const RELEASE: &str = "etcd-launcher";

@@ -3,24 +3,13 @@
 use e2e::Process;
 use e2e::prelude::*;
 
-use crate::changes::{uids, wait_reason};
-
-async fn get(what: &str, path: &str) -> Result<String> {
-    lab::kubectl(&[
-        "-n",
-        "etcd-system",
-        "get",
-        what,
-        "-o",
-        &format!("jsonpath={{{path}}}"),
-    ])
-    .await
-}
+use crate::support::edits::{uids, wait_reason};
+use crate::support::placement::{controller_field, process_in};
 
 /// The pod that holds the Lease, once that is not `old`.
 async fn holder_after(old: &str) -> Result<String> {
     wait("the Lease to change hands", async || {
-        let identity = get("lease/etcd-controller", ".spec.holderIdentity").await?;
+        let identity = controller_field("lease/etcd-controller", ".spec.holderIdentity").await?;
         let (pod, _) = identity.split_once('_').context("nobody holds it")?;
         ensure!(pod != old, "{pod} holds it");
         Ok(pod.to_owned())
@@ -29,20 +18,12 @@ async fn holder_after(old: &str) -> Result<String> {
 }
 
 async fn process_of(pod: &str) -> Result<Process> {
-    let id = get(
+    let id = controller_field(
         &format!("pod/{pod}"),
         ".status.containerStatuses[0].containerID",
     )
     .await?;
-    let (_, id) = id.split_once("://").context("it has no container")?;
-    let pids = std::fs::read_dir("/proc")?;
-    let mut pids = pids.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    let pid = pids.find(|pid| {
-        std::fs::read_to_string(format!("/proc/{pid}/cgroup")).is_ok_and(|it| it.contains(id))
-    });
-    Ok(Process {
-        pid: pid.context("it has no process")?,
-    })
+    process_in(&id)
 }
 
 struct Frozen(Process);
@@ -95,10 +76,10 @@ fn alone_the_other_replica_takes_over_and_restarts_nothing() {
         frozen.0.signal(Signal::STOP)?;
         process_of(&second).await?.signal(Signal::TERM)?;
         wait("the Lease to be released", async || {
-            let lease = get("lease/etcd-controller", ".spec").await?;
+            let lease = controller_field("lease/etcd-controller", ".spec").await?;
             let lease: Value = serde_json::from_str(&lease)?;
             let acquired = lease["acquireTime"].as_str().unwrap_or_default();
-            let ended = get(
+            let ended = controller_field(
                 &format!("pod/{second}"),
                 ".status.containerStatuses[0].lastState.terminated.finishedAt",
             )

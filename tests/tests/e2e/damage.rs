@@ -6,7 +6,9 @@ use std::os::unix::fs::{MetadataExt, chown};
 use e2e::prelude::*;
 use etcd_client::GetOptions;
 
-use crate::disk::{self, Files, halt, offsets, overwrite, truncate, wait_fatal, wait_reason};
+use crate::support::disk::{self, Files, halt, offsets, overwrite, truncate};
+use crate::support::load::put_megabytes;
+use crate::support::member::{wait_exits, wait_fatal, wait_reason};
 
 /// The start of every key of the recording writer.
 const WRITTEN: &str = "writer/";
@@ -272,11 +274,11 @@ fn a_full_disk_is_not_damage() {
         let filled = fs::write(&filler, vec![0; 160 << 20]);
         ensure!(filled.is_err_and(|it| it.kind() == std::io::ErrorKind::StorageFull));
         drop(halted);
-        disk::put_megabytes(&demo, 2).await?;
+        put_megabytes(&demo, 2).await?;
 
         wait_fatal(&demo, 2, "no space left on device").await?;
         wait_reason(&demo, 2, "DiskFull").await?;
-        disk::wait_exits(&demo, 2, 4).await?;
+        wait_exits(&demo, 2, 4).await?;
         fs::remove_file(&filler)?;
         demo.ready().await?;
         ensure!(files.inventory()? == inventory, "its files changed");
@@ -293,7 +295,7 @@ fn a_memory_limit_that_the_start_exceeds_is_not_damage() {
         let writer = demo.writer().await?;
         let before = demo.members().await?;
         // A starting etcd reads its whole log into memory.
-        disk::put_megabytes(&demo, 32).await?;
+        put_megabytes(&demo, 32).await?;
         demo.patch(json!({"resources": {"limits": {"memory": "40Mi"}}}))
             .await?;
         // On cgroup v2 the container is killed whole, and the kubelet remembers only its last end.

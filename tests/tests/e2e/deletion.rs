@@ -3,11 +3,12 @@
 use e2e::prelude::*;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 
+use crate::support::load::record_writes;
+
 async fn written(test: &Test, spec: Value) -> Result<(Cluster, e2e::Record)> {
     let demo = test.ready_cluster(spec).await?;
-    let writer = demo.writer().await?;
-    writer.wait_for_writes(10).await?;
-    Ok((demo, writer.stop()))
+    let record = record_writes(&demo, 10).await?;
+    Ok((demo, record))
 }
 
 #[test]

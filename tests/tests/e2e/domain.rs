@@ -2,7 +2,7 @@
 
 use e2e::prelude::*;
 
-use crate::flavour;
+use crate::support::flavour;
 
 #[test]
 fn a_managed_cluster_needs_no_setting() {

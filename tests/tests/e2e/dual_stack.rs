@@ -2,16 +2,12 @@
 
 use e2e::prelude::*;
 
-use crate::flavour;
+use crate::support::flavour;
 
 #[test]
 fn a_managed_cluster_serves_on_both_addresses() {
     e2e::shared(async |test| {
-        ensure!(
-            lab::ip_family() == "dual",
-            "this lab is {}",
-            lab::ip_family()
-        );
+        flavour::ensure_family("dual")?;
         let demo = flavour::managed_life(test).await?;
         let addresses = demo
             .pod(0)
@@ -35,11 +31,7 @@ fn a_managed_cluster_serves_on_both_addresses() {
 #[test]
 fn a_standalone_cluster_works() {
     e2e::shared(async |test| {
-        ensure!(
-            lab::ip_family() == "dual",
-            "this lab is {}",
-            lab::ip_family()
-        );
+        flavour::ensure_family("dual")?;
         flavour::standalone_forms(test).await
     });
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use e2e::prelude::*;
 use x509_parser::pem::Pem;
 
-use crate::changes::{ensure_refused, wait_reason};
+use crate::support::edits::{ensure_refused, wait_reason};
 
 /// A field, its new value, where the effect shows, and words that are there only while it holds.
 type Case = (&'static str, Value, &'static str, &'static str);

@@ -2,7 +2,7 @@
 
 use e2e::prelude::*;
 
-use crate::changes::{ensure_refused, uids, wait_reason};
+use crate::support::edits::{ensure_refused, uids, wait_reason};
 
 async fn request(cluster: &Cluster, ordinal: usize) -> Result<Value> {
     Ok(json!(cluster.claim(ordinal).await?.spec)["resources"]["requests"]["storage"].clone())

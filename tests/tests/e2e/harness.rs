@@ -2,13 +2,13 @@
 
 use e2e::prelude::*;
 
+use crate::support::load::record_writes;
+
 #[test]
 fn a_lost_write_and_a_restart_are_caught() {
     e2e::shared(async |test| {
         let demo = test.ready_cluster(json!({"clusterSize": 1})).await?;
-        let writer = demo.writer().await?;
-        writer.wait_for_writes(5).await?;
-        let record = writer.stop();
+        let record = record_writes(&demo, 5).await?;
         demo.verify_record(&record).await?;
 
         let key = record.acknowledged[2].key.as_str();

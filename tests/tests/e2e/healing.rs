@@ -2,7 +2,10 @@
 
 use e2e::prelude::*;
 
-use crate::disk::{self, Files, halt, stay_empty, wait_reason, wipe};
+use crate::support::disk::{Files, halt, stay_empty, wipe};
+use crate::support::member::{
+    lose_volumes, wait_fatal, wait_mounted, wait_new_launcher, wait_reason,
+};
 
 const A_WHILE: Duration = Duration::from_secs(4);
 
@@ -13,11 +16,7 @@ fn lost_volumes_are_replaced_also_the_leaders_and_two_of_five() {
         let demo = test.ready_cluster(json!({})).await?;
         let writer = demo.writer().await?;
         let lose = async |victims: &[usize]| {
-            let before = demo.members().await?;
-            futures::future::try_join_all(victims.iter().map(|it| demo.lose_volume(*it))).await?;
-            for &victim in victims {
-                demo.wait_replaced(victim, before[victim].id).await?;
-            }
+            let before = lose_volumes(&demo, victims).await?;
             demo.ready().await?;
             let kept = demo.members().await?;
             let kept = kept.iter().filter(|it| before.contains(it)).count();
@@ -52,7 +51,7 @@ fn a_member_removed_by_hand_rejoins_after_five_failed_starts() {
                 .await
         })
         .await?;
-        disk::wait_fatal(&demo, victim, "cannot fetch cluster info").await?;
+        wait_fatal(&demo, victim, "cannot fetch cluster info").await?;
         ensure!(Files::of(&demo, victim).await?.has_set_aside());
         wait("five failed starts", async || {
             let log = demo.logs(victim).await?;
@@ -90,26 +89,13 @@ fn a_wiped_seed_that_is_cut_off_founds_nothing_and_joins_before_a_shrink() {
         std::fs::remove_dir_all(halted.files.data())?;
         demo.allow_restarts(0);
         launcher.signal(Signal::KILL)?;
-        wait("a new launcher", async || {
-            ensure!(demo.launcher(0).await? != launcher, "the old one runs");
-            Ok(())
-        })
-        .await?;
+        wait_new_launcher(&demo, 0, launcher).await?;
         wait_reason(&demo, 0, "VolumeLost").await?;
         stay_empty(&demo, &[0], A_WHILE).await?;
 
         // Now its roster even says that it is the whole cluster.
         demo.patch(json!({"clusterSize": 1})).await?;
-        wait("the pods to mount the smaller roster", async || {
-            for ordinal in 0..3 {
-                let pid = demo.launcher(ordinal).await?.pid;
-                let path = format!("/proc/{pid}/root/etc/etcd-launcher/roster/roster.yaml");
-                let roster = membership::Roster::parse(&std::fs::read(path)?)?;
-                ensure!(roster.size == 1, "pod {ordinal} has not");
-            }
-            Ok(())
-        })
-        .await?;
+        wait_mounted(&demo, 1).await?;
         stay_empty(&demo, &[0], A_WHILE).await?;
         ensure!(demo.members().await? == before, "the members changed");
         writer.wait_for_writes(5).await?;

@@ -2,16 +2,12 @@
 
 use e2e::prelude::*;
 
-use crate::flavour;
+use crate::support::flavour;
 
 #[test]
 fn a_managed_cluster_works() {
     e2e::shared(async |test| {
-        ensure!(
-            lab::ip_family() == "ipv6",
-            "this lab is {}",
-            lab::ip_family()
-        );
+        flavour::ensure_family("ipv6")?;
         let demo = flavour::managed_life(test).await?;
         ensure!(demo.ip(0).await?.is_ipv6());
         Ok(())
@@ -21,11 +17,7 @@ fn a_managed_cluster_works() {
 #[test]
 fn a_standalone_cluster_works() {
     e2e::shared(async |test| {
-        ensure!(
-            lab::ip_family() == "ipv6",
-            "this lab is {}",
-            lab::ip_family()
-        );
+        flavour::ensure_family("ipv6")?;
         flavour::standalone_forms(test).await
     });
 }

@@ -4,7 +4,8 @@ use e2e::Member;
 use e2e::prelude::*;
 use etcd_client::MemberAddOptions;
 
-use crate::resize::{addresses, with_three_volumes};
+use crate::support::member::{wait_mounted, wait_new_launcher};
+use crate::support::placement::{addresses, with_three_volumes};
 
 #[test]
 #[ignore = "long: make test-long"]
@@ -49,20 +50,7 @@ fn an_add_unknown_to_the_steward_is_resumed() {
         let demo = with_three_volumes(test).await?;
         let writer = demo.writer().await?;
         demo.patch(json!({"clusterSize": 4})).await?;
-        wait("the pods to mount the larger roster", async || {
-            for ordinal in 0..3 {
-                let pid = demo.launcher(ordinal).await?.pid;
-                let roster = std::fs::read(format!(
-                    "/proc/{pid}/root/etc/etcd-launcher/roster/roster.yaml"
-                ))?;
-                ensure!(
-                    membership::Roster::parse(&roster)?.size == 4,
-                    "pod {ordinal} has not"
-                );
-            }
-            Ok(())
-        })
-        .await?;
+        wait_mounted(&demo, 4).await?;
         let url = format!("https://{}:2380", demo.fqdn(3));
         let added = wait("etcd to accept a learner", async || {
             let learner = MemberAddOptions::new().with_is_learner();
@@ -144,14 +132,7 @@ async fn kill_joiner_and_steward(demo: &Cluster) -> Result<()> {
         killed.push((ordinal, launcher));
     }
     for (ordinal, launcher) in killed {
-        wait("a new launcher", async || {
-            ensure!(
-                demo.launcher(ordinal).await? != launcher,
-                "the old one runs"
-            );
-            Ok(())
-        })
-        .await?;
+        wait_new_launcher(demo, ordinal, launcher).await?;
     }
     Ok(())
 }

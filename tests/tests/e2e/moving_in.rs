@@ -2,7 +2,7 @@
 
 use e2e::prelude::*;
 
-use crate::changes::uids;
+use crate::support::edits::uids;
 
 #[test]
 #[ignore = "long: make test-long"]

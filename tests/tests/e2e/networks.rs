@@ -8,7 +8,8 @@ use e2e::prelude::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 
-use crate::disk::{self, Files, halt, stay_empty};
+use crate::support::disk::{Files, halt, stay_empty};
+use crate::support::member::{wait_exits, wait_fatal};
 
 const FORBIDDEN: &str = "HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
 
@@ -155,8 +156,8 @@ fn a_proxy_that_answers_403_gets_no_data_set_aside() {
         ))
         .await?;
         drop(halt(&demo, victim).await?);
-        disk::wait_fatal(&demo, victim, "permanently removed").await?;
-        disk::wait_exits(&demo, victim, 4).await?;
+        wait_fatal(&demo, victim, "permanently removed").await?;
+        wait_exits(&demo, victim, 4).await?;
 
         test.unblock().await?;
         demo.ready().await?;

@@ -5,56 +5,10 @@ use e2e::prelude::*;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 
+use crate::support::member::lose_volumes;
+use crate::support::placement::{on_local_volumes, pod_on, spare_nodes, wait_node};
+
 const TIMEOUT: Duration = Duration::from_secs(5);
-
-/// Three members, each tied to its node by its volume.
-pub fn on_local_volumes(dead_member_timeout: Duration) -> Value {
-    json!({
-        "storage": {"storageClassName": "local"},
-        "deadMemberTimeout": format!("{}s", dead_member_timeout.as_secs()),
-    })
-}
-
-/// The two nodes that can die without taking the acting controller with them.
-pub async fn spare_nodes() -> Result<Vec<usize>> {
-    let get = async |object: &str, field: &str| {
-        let path = format!("jsonpath={{.spec.{field}}}");
-        lab::kubectl(&["-n", "etcd-system", "get", object, "-o", &path]).await
-    };
-    let taken = wait("a controller to hold the Lease", async || {
-        let holder = get("lease/etcd-controller", "holderIdentity").await?;
-        let (pod, _) = holder.split_once('_').context("none does")?;
-        get(&format!("pod/{pod}"), "nodeName").await
-    })
-    .await?;
-    Ok((1..=3).filter(|it| taken != format!("node{it}")).collect())
-}
-
-/// The one member of three on this node.
-pub async fn pod_on(cluster: &Cluster, node: usize) -> Result<usize> {
-    let mut found = Vec::new();
-    for pod in 0..3 {
-        if cluster.node(pod).await? == node {
-            found.push(pod);
-        }
-    }
-    ensure!(
-        found.len() == 1,
-        "node {node} holds pods {found:?} of {}",
-        cluster.name
-    );
-    Ok(found[0])
-}
-
-pub async fn wait_node(node: usize, ready: &str) -> Result<()> {
-    let (name, condition) = (
-        format!("node/node{node}"),
-        format!("--for=condition=Ready={ready}"),
-    );
-    lab::kubectl(&["wait", &name, &condition, "--timeout=120s"])
-        .await
-        .map(drop)
-}
 
 /// What an eviction changes. The roster has a generation, so one that was withdrawn shows too.
 #[derive(Debug, PartialEq)]
@@ -216,13 +170,8 @@ fn alone_nothing_is_evicted_while_two_of_three_nodes_are_dead() {
     });
 }
 
-/// Takes these pods' volumes at once, and waits until each has rejoined as a new member.
 async fn lose_and_rejoin(cluster: &Cluster, pods: &[usize]) -> Result<()> {
-    let before = cluster.members().await?;
-    futures::future::try_join_all(pods.iter().map(|&pod| cluster.lose_volume(pod))).await?;
-    for &pod in pods {
-        cluster.wait_replaced(pod, before[pod].id).await?;
-    }
+    let before = lose_volumes(cluster, pods).await?;
     cluster.wait_voters(before.len()).await.map(drop)
 }
 

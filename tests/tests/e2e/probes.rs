@@ -2,7 +2,9 @@
 
 use e2e::prelude::*;
 
-use crate::disk::{self, halt, wait_reason};
+use crate::support::disk::halt;
+use crate::support::load::put_megabytes;
+use crate::support::member::wait_reason;
 
 /// The liveness probe's period times its failure threshold.
 const FAILURE_WINDOW: Duration = Duration::from_secs(15);
@@ -43,7 +45,7 @@ fn lost_quorum_a_slow_start_and_a_long_defragmentation_never_fail_liveness() {
         let demo = test.ready_cluster(json!({})).await?;
         let writer = demo.writer().await?;
         // More than the connection's buffers can take of a snapshot.
-        disk::put_megabytes(&demo, 16).await?;
+        put_megabytes(&demo, 16).await?;
         demo.wait_voters(3).await?;
         let ips = [demo.ip(0).await?, demo.ip(1).await?, demo.ip(2).await?];
         test.block(&ips[..1], &ips[1..], Block::Drop).await?;

@@ -2,6 +2,8 @@
 
 use e2e::prelude::*;
 
+use crate::support::placement::{addresses, with_three_volumes};
+
 /// 1 → 5 → 7 → 3 → 1, each in one edit.
 fn follows_each_size(version: &str) {
     e2e::shared(async |test| {
@@ -116,16 +118,6 @@ fn flipping_back_before_a_shrink_ends() {
     });
 }
 
-/// The addresses of the first three pods, as an nftables set.
-pub async fn addresses(demo: &Cluster) -> Result<String> {
-    Ok(format!(
-        "{{ {}, {}, {} }}",
-        demo.ip(0).await?,
-        demo.ip(1).await?,
-        demo.ip(2).await?
-    ))
-}
-
 #[test]
 fn a_leaving_leader_hands_over_first() {
     e2e::shared(async |test| {
@@ -176,13 +168,4 @@ fn unschedulable_pods_leave_quorum_alone() {
         );
         demo.verify(writer).await
     });
-}
-
-/// Three members, and no volume for a fourth.
-pub async fn with_three_volumes(test: &Test) -> Result<Cluster> {
-    for ordinal in 0..3 {
-        test.cluster("demo").provide_volume(ordinal).await?;
-    }
-    test.ready_cluster(json!({"storage": {"storageClassName": Cluster::MANUAL_CLASS}}))
-        .await
 }

@@ -2,8 +2,8 @@
 
 use e2e::prelude::*;
 
-use crate::changes::wait_reason;
-use crate::disk::Files;
+use crate::support::disk::Files;
+use crate::support::edits::wait_reason;
 
 const MIB: i64 = 1 << 20;
 

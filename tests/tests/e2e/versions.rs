@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use e2e::prelude::*;
 
-use crate::changes::{ensure_refused, uids, wait_reason};
+use crate::support::edits::{ensure_refused, uids, wait_reason};
 
 #[test]
 fn a_way_that_etcd_does_not_allow_is_refused() {

@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::Pod;
 
 use super::*;
+use crate::support::placement::process_in;
 
 #[test]
 #[ignore = "long: make test-long"]
@@ -110,16 +111,4 @@ fn nothing_partial_is_listed_after_either_end_dies_in_mid_stream() {
         }
         wait_no_jobs(test).await
     });
-}
-
-fn process_in(container: &str) -> Result<e2e::Process> {
-    let (_, id) = container.split_once("://").context("it has no container")?;
-    let pids = std::fs::read_dir("/proc")?;
-    let mut pids = pids.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    let is_inside = |pid: &i32| {
-        std::fs::read_to_string(format!("/proc/{pid}/cgroup")).is_ok_and(|it| it.contains(id))
-    };
-    Ok(e2e::Process {
-        pid: pids.find(is_inside).context("it has no process")?,
-    })
 }

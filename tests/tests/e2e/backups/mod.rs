@@ -6,21 +6,12 @@ mod once;
 mod schedules;
 
 use e2e::prelude::*;
-use e2e::store::{S3, condition};
+use e2e::store::{S3, condition, says};
 use kube::ResourceExt;
 use kube::api::{DynamicObject, ListParams, Patch, PatchParams};
 
 const BACKUP: &str = "EtcdBackup";
 const SCHEDULE: &str = "EtcdBackupSchedule";
-
-/// Whether a condition has this reason, and these words in its message.
-fn says(status: &Value, kind: &str, reason: &str, words: &str) -> bool {
-    let found = condition(status, kind);
-    found["reason"] == reason
-        && found["message"]
-            .as_str()
-            .is_some_and(|it| it.contains(words))
-}
 
 async fn wait_backup(
     test: &Test,

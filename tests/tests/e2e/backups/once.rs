@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::Api;
 
 use super::*;
+use crate::support::member::wait_auth;
 
 const KEY: &str = "a key of at least thirty-two bytes, for tests";
 
@@ -22,12 +23,7 @@ fn a_backup_with_auth_on_waits_for_what_it_needs_and_never_runs_twice() {
         let demo = test
             .ready_cluster(json!({"clusterSize": 1, "auth": {"enabled": true}}))
             .await?;
-        wait("auth to be on", async || {
-            let status = demo.exec(0, &["etcdctl", "auth", "status"]).await?;
-            ensure!(status.contains("Status: true"), "{status}");
-            Ok(())
-        })
-        .await?;
+        wait_auth(&demo, true).await?;
         let revision = mark(&demo, "written under auth").await?;
         wait_backup(
             test,

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::*;
-use crate::changes::{uids, wait_reason};
+use crate::support::edits::{uids, wait_reason};
 
 /// Waits until the schedule `often` has counted so many, and has a run under way.
 async fn wait_run_after(test: &Test, field: &str, least: u64) -> Result<Value> {

@@ -13,10 +13,10 @@ pub struct Plugin {
 }
 
 pub struct Ran {
-    pub code: Option<i32>,
-    pub stdout: String,
+    code: Option<i32>,
+    stdout: String,
     /// stdout and stderr.
-    pub said: String,
+    said: String,
 }
 
 impl Ran {

@@ -4,6 +4,7 @@ use e2e::Access;
 use e2e::prelude::*;
 
 use super::*;
+use crate::support::member::replace;
 
 #[test]
 fn a_cluster_returns_in_another_namespace_from_the_bucket_alone() {
@@ -65,10 +66,8 @@ fn a_seed_that_loses_its_volume_later_joins_and_does_not_restore() {
         let spec = json!({"bootstrap": {"backup": {"name": "first"}}});
         let demo = test.ready_cluster(spec).await?;
         holds_exactly(&demo, &[&before], &[]).await?;
-        let (writer, id) = (demo.writer().await?, demo.member_id(0).await?);
-        demo.lose_volume(0).await?;
-        demo.wait_replaced(0, id).await?;
-        demo.ready().await?;
+        let writer = demo.writer().await?;
+        replace(&demo, 0).await?;
         demo.verify(writer).await
     });
 }

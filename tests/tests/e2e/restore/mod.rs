@@ -8,12 +8,14 @@ use std::collections::BTreeSet;
 
 use e2e::Record;
 use e2e::prelude::*;
-use e2e::store::condition;
+use e2e::store::{condition, says};
 use etcd_client::GetOptions;
+
+use crate::support::load::record_writes;
 
 const KIND: &str = "EtcdRestore";
 
-pub async fn pin(cluster: &Cluster) -> Result<String> {
+async fn pin(cluster: &Cluster) -> Result<String> {
     let status = cluster.status().await?;
     status.cluster_id.context("the cluster has no ID")
 }
@@ -26,8 +28,7 @@ pub async fn ask(test: &Test, name: &str, source: Value) -> Result<()> {
 }
 
 async fn ended(test: &Test, name: &str) -> Result<Value> {
-    let is_over = |status: &Value| status["phase"] == "Succeeded" || status["phase"] == "Failed";
-    test.wait_resource(KIND, name, "to end", is_over).await
+    test.ended(KIND, name).await
 }
 
 /// Waits until the restore has succeeded and the new cluster is whole.
@@ -44,12 +45,8 @@ pub async fn succeeded(test: &Test, name: &str) -> Result<Value> {
 
 async fn failed(test: &Test, name: &str, reason: &str, words: &str) -> Result<()> {
     let status = ended(test, name).await?;
-    let told = condition(&status, "Failed");
-    let says = told["message"]
-        .as_str()
-        .is_some_and(|it| it.contains(words));
     ensure!(
-        told["status"] == "True" && told["reason"] == reason && says,
+        condition(&status, "Failed")["status"] == "True" && says(&status, "Failed", reason, words),
         "{name} should have failed with {reason} and `{words}`: {status}"
     );
     Ok(())
@@ -67,9 +64,7 @@ fn from_url(store: &Value, url: &str) -> Value {
 
 /// Some writes, all of which every member has applied.
 async fn write_some(cluster: &Cluster) -> Result<Record> {
-    let writer = cluster.writer().await?;
-    writer.wait_for_writes(5).await?;
-    let record = writer.stop();
+    let record = record_writes(cluster, 5).await?;
     cluster.verify_record(&record).await.map(|()| record)
 }
 

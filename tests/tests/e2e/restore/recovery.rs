@@ -3,7 +3,7 @@
 use e2e::prelude::*;
 
 use super::*;
-use crate::nodes::{on_local_volumes, pod_on, spare_nodes, wait_node};
+use crate::support::placement::{on_local_volumes, pod_on, spare_nodes, wait_node};
 
 async fn cut_off(test: &Test, cluster: &Cluster, pod: usize) -> Result<()> {
     let mut others = Vec::new();
@@ -55,9 +55,7 @@ fn a_recovery_starts_from_the_latest_log() {
         demo.move_leader(2).await?;
         cut_off(test, &demo, 0).await?;
         demo.wait_pod_ready(0, false).await?;
-        let writer = demo.writer().await?;
-        writer.wait_for_writes(5).await?;
-        let unknown_to_0 = writer.stop();
+        let unknown_to_0 = record_writes(&demo, 5).await?;
         demo.verify_on(&[1, 2], &unknown_to_0).await?;
         demo.lose_volume(1).await?;
 

@@ -1,6 +1,7 @@
 //! Certificates and CAs that age, are replaced or get lost.
 
 use super::*;
+use crate::support::load::record_writes;
 
 async fn wait_expired(credentials: &Credentials) -> Result<()> {
     wait("the certificate to expire", async || {
@@ -80,19 +81,13 @@ fn short_lived_certificates_renew_with_no_restart() {
     });
 }
 
-async fn some_writes(demo: &Cluster) -> Result<e2e::Record> {
-    let writer = demo.writer().await?;
-    writer.wait_for_writes(5).await?;
-    Ok(writer.stop())
-}
-
 #[test]
 fn a_cluster_wakes_under_its_old_ca_after_its_certificates_expired() {
     e2e::shared(async |test| {
         let demo = test
             .ready_cluster(json!({"clusterSize": 2, "tls": {"certificateLifetime": "20s"}}))
             .await?;
-        let record = some_writes(&demo).await?;
+        let record = record_writes(&demo, 5).await?;
         let before = members_credentials(&demo, "peer").await?;
         demo.delete().await?;
         wait_expired(&before).await?;
@@ -120,7 +115,7 @@ fn alone_running_clusters_recover_from_expiry_and_lost_secrets_when_the_controll
             let spec = json!({"clusterSize": 2, "tls": tls, "auth": {"enabled": true}});
             let cluster = test.create_named(name, spec).await?;
             cluster.ready().await?;
-            let before = (cluster.members().await?, some_writes(&cluster).await?);
+            let before = (cluster.members().await?, record_writes(&cluster, 5).await?);
             clusters.push((cluster, before));
         }
         test.stop_controller().await?;

@@ -2,6 +2,17 @@
 
 use e2e::prelude::*;
 
+use super::member::replace;
+
+pub fn ensure_family(family: &str) -> Result<()> {
+    ensure!(
+        lab::ip_family() == family,
+        "this lab is {}",
+        lab::ip_family()
+    );
+    Ok(())
+}
+
 /// Creates a cluster, grows it, restarts a pod and loses a volume, all with no setting.
 pub async fn managed_life(test: &Test) -> Result<Cluster> {
     let demo = test.ready_cluster(json!({"clusterSize": 1})).await?;
@@ -9,10 +20,7 @@ pub async fn managed_life(test: &Test) -> Result<Cluster> {
     demo.resize(3).await?;
     demo.delete_pod(0).await?;
     demo.ready().await?;
-    let old = demo.member_id(1).await?;
-    demo.lose_volume(1).await?;
-    demo.wait_replaced(1, old).await?;
-    demo.ready().await?;
+    replace(&demo, 1).await?;
     for (ordinal, member) in demo.members().await?.iter().enumerate() {
         ensure!(
             member.peer_urls == [format!("https://{}:2380", demo.fqdn(ordinal))],

@@ -119,66 +119,6 @@ pub async fn copy(from: &Path, to: &Path) -> Result<()> {
         .map(drop)
 }
 
-pub async fn put_megabytes(cluster: &Cluster, count: usize) -> Result<()> {
-    for key in 0..count {
-        wait("a large write", async || {
-            let mut client = cluster.any_client().await?;
-            call(client.put(format!("ballast/{key}"), vec![b'x'; 1_000_000], None)).await
-        })
-        .await?;
-    }
-    Ok(())
-}
-
-/// Waits until status gives a member this reason, with a message and a time.
-pub async fn wait_reason(
-    cluster: &Cluster,
-    ordinal: usize,
-    reason: &str,
-) -> Result<e2e::status::MemberStatus> {
-    let status = cluster
-        .wait_status(&format!("pod {ordinal} to show {reason}"), |status| {
-            status.member(ordinal).is_ok_and(|it| it.reason == reason)
-        })
-        .await?;
-    let member = status.member(ordinal)?.clone();
-    ensure!(
-        !member.healthy && member.since.is_some() && !member.message.is_empty(),
-        "status does not explain {member:?}"
-    );
-    Ok(member)
-}
-
-/// Waits until status shows a fatal line of etcd with these words, and counts the restart.
-pub async fn wait_fatal(cluster: &Cluster, ordinal: usize, words: &str) -> Result<()> {
-    wait(&format!("status to show {words:?}"), async || {
-        let status = cluster.status().await?;
-        let member = status.member(ordinal)?;
-        let shown = member
-            .last_fatal
-            .as_ref()
-            .is_some_and(|it| it.contains(words));
-        ensure!(shown && member.restarts > 0, "it shows {member:?}");
-        Ok(())
-    })
-    .await
-}
-
-/// Waits until the pod's etcd has exited this many times in all.
-pub async fn wait_exits(cluster: &Cluster, ordinal: usize, count: usize) -> Result<()> {
-    wait(&format!("etcd to exit {count} times"), async || {
-        let seen = exits(cluster, ordinal).await?;
-        ensure!(seen >= count, "it has exited {seen} times");
-        Ok(())
-    })
-    .await
-}
-
-pub async fn exits(cluster: &Cluster, ordinal: usize) -> Result<usize> {
-    let log = cluster.logs(ordinal).await?;
-    Ok(log.matches("etcd has exited").count())
-}
-
 /// Shows, for long enough that a launcher looks several times, that these pods start nothing.
 pub async fn stay_empty(cluster: &Cluster, ordinals: &[usize], period: Duration) -> Result<()> {
     for &ordinal in ordinals {
