@@ -7,8 +7,8 @@ pub mod api;
 pub mod manifests;
 pub mod names;
 pub mod run;
-pub mod tls;
 
+mod admission;
 mod backups;
 mod config;
 mod jobs;
@@ -27,5 +27,6 @@ mod reports;
 mod startup;
 mod status;
 mod tasks;
+mod tls;
 mod versions;
 mod view;

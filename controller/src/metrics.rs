@@ -2,7 +2,7 @@
 //! are gone when it is.
 
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Instant;
+use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
@@ -64,11 +64,9 @@ impl Metrics {
         (self.caches.lock().unwrap_or_else(PoisonError::into_inner)).push(cache);
     }
 
-    pub async fn pass<T>(&self, kind: Kind, pass: impl Future<Output = T>) -> T {
-        let (start, outcome) = (Instant::now(), pass.await);
+    pub fn passed(&self, kind: Kind, taken: Duration) {
         self.passes.get_or_create(&kind.labels()).inc();
-        (self.durations.get_or_create(&kind.labels())).observe(start.elapsed().as_secs_f64());
-        outcome
+        (self.durations.get_or_create(&kind.labels())).observe(taken.as_secs_f64());
     }
 
     pub fn error(&self, kind: Kind) {

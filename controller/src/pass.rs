@@ -7,6 +7,7 @@ use transport::log::Repeats;
 use crate::kubernetes::cache::Kind;
 use crate::kubernetes::calls::{Calls, Error};
 use crate::kubernetes::store::Store;
+use crate::kubernetes::stored::Stored;
 use crate::metrics;
 use crate::names::{Names, OUTCOME};
 use crate::reconcile::Context;
@@ -38,7 +39,10 @@ pub async fn write_course<K: Kind + HasStatus<Status: PartialEq>>(
     object: &mut K,
     status: K::Status,
     outcome: Option<String>,
-) -> Result<(), Error> {
+) -> Result<(), Error>
+where
+    DeserializeGuard<K>: Stored,
+{
     if let Some(outcome) = outcome {
         *object = calls.annotate(store, object, OUTCOME, &outcome).await?;
     }

@@ -13,7 +13,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-use crate::kubernetes::cache::{Cache, Nodes};
+use crate::admission::Admission;
+use crate::kubernetes::cache::Cache;
+use crate::kubernetes::nodes::Nodes;
 use crate::lease::Election;
 use crate::metrics::Metrics;
 use crate::reconcile::{Context, Slots};
@@ -52,6 +54,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         domain: settings.domain,
         nodes: Nodes::default(),
         metrics: Metrics::default(),
+        admission: Admission::default(),
         evictions: Slots::new(CONCURRENT_EVICTIONS),
         rollouts: Slots::new(settings.concurrent_rollouts),
     });

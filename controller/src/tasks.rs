@@ -2,23 +2,27 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kube::ResourceExt;
+use kube::core::DeserializeGuard;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
+use crate::api::EtcdCluster;
 use crate::backups;
-use crate::kubernetes::cache::{Cache, cluster_of};
-use crate::kubernetes::store::{Key, key};
+use crate::kubernetes::cache::Cache;
+use crate::kubernetes::store::Key;
 use crate::metrics::Kind;
 use crate::names::Names;
 use crate::reconcile::{self, Context};
 
 /// The least time between two passes of one task, which gathers a burst of events into one.
 const BREATH: Duration = Duration::from_millis(20);
+/// For this long after an edit, the passes that carry it out go ahead of polls.
+const EDIT_LASTS: Duration = Duration::from_secs(30);
 
 /// A replica that does not lead only keeps its cache, to start from when it takes over.
 pub async fn dispatch(
@@ -30,13 +34,14 @@ pub async fn dispatch(
 ) {
     let (mut bells, mut tasks) = (HashMap::<(Key, Kind), Arc<Notify>>::new(), JoinSet::new());
     let mut running = HashMap::new();
+    leading.mark_changed();
     loop {
         let keys = tokio::select! {
             Some(key) = woken.recv() => BTreeSet::from([key]),
-            Ok(()) = node_changes.changed() => every_key(&cache),
+            Ok(()) = node_changes.changed() => cache.every_cluster(),
             Ok(()) = leading.changed() => {
                 tasks.abort_all();
-                every_key(&cache)
+                cache.every_cluster()
             }
             Some(ended) = tasks.join_next_with_id() => {
                 // The resource may have been made again just as its task ended.
@@ -74,15 +79,6 @@ pub async fn dispatch(
     }
 }
 
-/// The clusters that exist, or that a resource refers to.
-fn every_key(cache: &Cache) -> BTreeSet<Key> {
-    let mut keys: BTreeSet<_> = cache.clusters.all().iter().map(|it| key(&**it)).collect();
-    keys.extend(cache.backups.all().iter().filter_map(|it| cluster_of(it)));
-    keys.extend(cache.schedules.all().iter().filter_map(|it| cluster_of(it)));
-    keys.extend(cache.restores.all().iter().filter_map(|it| cluster_of(it)));
-    keys
-}
-
 fn is_due(cache: &Cache, (namespace, name): &Key, kind: Kind) -> bool {
     match kind {
         Kind::Cluster => {
@@ -114,56 +110,81 @@ impl Task {
         );
     }
 
+    fn cluster(&self) -> Option<Arc<DeserializeGuard<EtcdCluster>>> {
+        (self.cache.clusters).get(&self.names.namespace, &self.names.cluster)
+    }
+
+    fn has_unseen_edit(&self) -> bool {
+        let found = self.cluster();
+        found.iter().flat_map(|it| &it.0).any(|cluster| {
+            let observed = cluster
+                .status
+                .as_ref()
+                .and_then(|it| it.observed_generation);
+            observed != cluster.metadata.generation
+        })
+    }
+
     /// Looks after one resource until it is gone, or another has taken its name.
     async fn tend_cluster(self) {
-        let Task {
-            context,
-            cache,
-            names,
-            ..
-        } = &self;
-        let find = || cache.clusters.get(&names.namespace, &names.cluster);
-        let uid = find().and_then(|cluster| cluster.uid());
-        let mut memory = reconcile::Memory::default();
+        let uid = self.cluster().and_then(|cluster| cluster.uid());
+        let (mut memory, mut edited_at) = (reconcile::Memory::default(), None);
         tokio::time::sleep(BREATH).await;
-        while self.is_due(Kind::Cluster) {
-            let found = find();
-            if found.as_ref().and_then(|cluster| cluster.uid()) != uid {
+        loop {
+            let is_edited = || {
+                if self.has_unseen_edit() {
+                    edited_at = Some(Instant::now());
+                }
+                edited_at.is_some_and(|at| at.elapsed() < EDIT_LASTS)
+            };
+            let seat = self.context.admission.seat(&self.bell, is_edited).await;
+            let found = self.cluster();
+            if !self.is_due(Kind::Cluster) || found.as_ref().and_then(|it| it.uid()) != uid {
                 break;
             }
-            let wait = match found.as_ref().map(|found| &found.0) {
-                Some(Ok(cluster)) if cluster.metadata.deletion_timestamp.is_none() => {
-                    let pass = reconcile::reconcile(context, cache, names, cluster, &mut memory);
-                    context.metrics.pass(Kind::Cluster, pass).await
-                }
-                Some(Ok(_)) => Duration::MAX,
-                Some(Err(invalid)) => {
-                    tracing::warn!(
-                        cause = invalid.error,
-                        "skipping a resource that cannot be read; apply this release's CRD and correct it"
-                    );
-                    Duration::MAX
-                }
-                None => reconcile::tend_strays(context, cache, names).await,
-            };
+            let wait = seat.run(|| self.pass(found, &mut memory)).await;
             self.rest(wait).await;
         }
-        context.release(&uid.unwrap_or_default());
+        self.context.release(&uid.unwrap_or_default());
+    }
+
+    async fn pass(
+        &self,
+        found: Option<Arc<DeserializeGuard<EtcdCluster>>>,
+        memory: &mut reconcile::Memory,
+    ) -> Duration {
+        let (context, cache, names) = (&self.context, &self.cache, &self.names);
+        match found.as_ref().map(|found| &found.0) {
+            Some(Ok(cluster)) if cluster.metadata.deletion_timestamp.is_none() => {
+                let start = Instant::now();
+                let wait = reconcile::reconcile(context, cache, names, cluster, memory).await;
+                context.metrics.passed(Kind::Cluster, start.elapsed());
+                wait
+            }
+            Some(Ok(_)) => Duration::MAX,
+            Some(Err(invalid)) => {
+                tracing::warn!(
+                    cause = invalid.error,
+                    "skipping a resource that cannot be read; apply this release's CRD and correct it"
+                );
+                Duration::MAX
+            }
+            None => reconcile::tend_strays(context, cache, names).await,
+        }
     }
 
     async fn tend_backups(self) {
-        let Task {
-            context,
-            cache,
-            names,
-            ..
-        } = &self;
+        let (context, cache, names) = (&self.context, &self.cache, &self.names);
         let mut memory = backups::Memory::default();
         tokio::time::sleep(BREATH).await;
         while self.is_due(Kind::Backups) {
-            let pass = backups::reconcile(context, cache, names, &mut memory);
-            self.rest(context.metrics.pass(Kind::Backups, pass).await)
+            let seat = context.admission.seat(&self.bell, || false).await;
+            let start = Instant::now();
+            let wait = seat
+                .run(|| backups::reconcile(context, cache, names, &mut memory))
                 .await;
+            context.metrics.passed(Kind::Backups, start.elapsed());
+            self.rest(wait).await;
         }
     }
 }

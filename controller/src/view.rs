@@ -15,6 +15,7 @@ use membership::{ClusterId, Hints, Ordinal, Roster, Version};
 
 use crate::kubernetes::cache::Cache;
 use crate::kubernetes::store::Store;
+use crate::kubernetes::stored::Stored;
 use crate::names::{CLUSTER_ID, CLUSTER_LABEL, Names, REPLACED, ROSTER_TAG, VERSION};
 use crate::pods;
 use crate::render::ROSTER_KEY;
@@ -38,20 +39,22 @@ fn is_ours(object: &impl Resource, names: &Names) -> bool {
     object.labels().get(CLUSTER_LABEL) == Some(&names.cluster)
 }
 
-fn one<K: Resource>(store: &Store<K>, names: &Names, name: &str) -> Option<Arc<K>> {
+fn one<K: Stored>(store: &Store<K>, names: &Names, name: &str) -> Option<Arc<K>> {
     store
         .get(&names.namespace, name)
         .filter(|object| is_ours(&**object, names))
 }
 
-fn numbered<K: Resource>(
+fn numbered<K: Stored>(
     store: &Store<K>,
     names: &Names,
     prefix: &str,
     ordinal: fn(&Names, &str) -> Option<Ordinal>,
 ) -> BTreeMap<Ordinal, Arc<K>> {
     let ours = store
-        .starting_with(&names.namespace, prefix)
+        .named(&names.namespace, prefix, |name| {
+            ordinal(names, name).is_some()
+        })
         .into_iter()
         .filter(|object| is_ours(&**object, names));
     ours.filter_map(|object| Some((ordinal(names, &object.name_any())?, object)))

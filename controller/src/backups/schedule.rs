@@ -1,11 +1,8 @@
 //! Carries out the plan of each schedule: start a backup, write status, delete what is spent.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use kube::ResourceExt;
-use kube::core::DeserializeGuard;
-use serde_json::json;
 
 use super::plan::{self, Plan};
 use super::readers::Readers;
@@ -14,7 +11,6 @@ use super::timetable::Timetable;
 use super::{Note, POLL, Pass, Reason, course, patient, since, upgrade};
 use crate::api::{EtcdBackup, EtcdBackupSchedule};
 use crate::jobs;
-use crate::kubernetes::store::Store;
 use crate::status::Happening;
 
 /// Whether a schedule's next backup could start. It is asked ahead, so that a misspelt name shows
@@ -59,12 +55,11 @@ impl Pass<'_> {
         if let Some(backup) = plan.start() {
             match self
                 .calls
-                .create::<EtcdBackup>(&Store::default(), json!(backup))
+                .create_resource(&self.cache.backups, &backup)
                 .await
             {
                 Ok(created) => {
-                    started = Arc::unwrap_or_clone(created);
-                    (self.cache.backups).written(Arc::new(DeserializeGuard(Ok(started.clone()))));
+                    started = created;
                     plan.runs.extend(Run::of(&started));
                     self.again_in(std::time::Duration::ZERO);
                     let message = format!("made EtcdBackup {}", started.name_any());
@@ -97,6 +92,10 @@ impl Pass<'_> {
             if let Some(happening) = plan::change(schedule.status.as_ref(), &status) {
                 self.announce(schedule, happening).await;
             }
+        }
+        // Finding the readers takes a look at every cluster.
+        if plan.spent(&status, &[]).is_empty() {
+            return;
         }
         let needed = Readers::of(self.cache, &self.names.namespace).names;
         for backup in plan.spent(&status, &needed) {

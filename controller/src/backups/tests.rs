@@ -343,7 +343,7 @@ fn an_unfinished_restore_of_a_run_or_from_its_directory_holds_pruning() {
         });
         let restore = kube::core::DeserializeGuard(Ok(serde_json::from_value(restore).unwrap()));
         let cache = crate::kubernetes::cache::Cache::default();
-        cache.restores.watched(restore.into(), false);
+        cache.restores.watched(&restore.into(), false);
         Readers::of(&cache, "apps").are_in("s", "s3://b/apps/demo/", &world.backups)
     };
     let (run, url) = (

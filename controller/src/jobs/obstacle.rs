@@ -4,7 +4,6 @@
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Secret};
 use serde_json::Value;
 
-use crate::kubernetes::cache::Kind;
 use crate::kubernetes::calls::{Calls, Error};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,13 +42,13 @@ pub async fn obstacle(calls: Calls<'_>, job: &Value) -> Result<Option<Obstacle>,
         if let Some(name) = source["secretName"]
             .as_str()
             .filter(|_| source["optional"] != true)
-            && let Some(message) = lacks(name, get(calls, name).await?.as_ref(), &source["items"])
+            && let Some(message) = lacks(name, calls.get(name).await?.as_ref(), &source["items"])
         {
             let kind = ObstacleKind::SecretNotFound;
             return Ok(Some(Obstacle { kind, message }));
         }
         if let Some(name) = volume["persistentVolumeClaim"]["claimName"].as_str() {
-            let state = match get::<PersistentVolumeClaim>(calls, name).await? {
+            let state = match calls.get::<PersistentVolumeClaim>(name).await? {
                 None => "does not exist",
                 Some(claim) if claim.metadata.deletion_timestamp.is_some() => "is being deleted",
                 Some(_) => continue,
@@ -70,14 +69,4 @@ fn lacks(name: &str, secret: Option<&Secret>, items: &Value) -> Option<String> {
     let mut keys = (items.as_array().into_iter().flatten()).filter_map(|item| item["key"].as_str());
     let key = keys.find(|key| !secret.data.as_ref().is_some_and(|it| it.contains_key(*key)))?;
     Some(format!("Secret {name} has no key {key}"))
-}
-
-/// The cache holds only objects with our label.
-async fn get<K: Kind>(calls: Calls<'_>, name: &str) -> Result<Option<K>, Error> {
-    // The name becomes part of a URL, and no object has one with other characters.
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-.".contains(c);
-    if !name.starts_with(|c: char| c.is_ascii_alphanumeric()) || !name.chars().all(is_plain) {
-        return Ok(None);
-    }
-    calls.get(name).await
 }

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::cache::Kind;
 use super::patch;
 use super::store::Store;
+use super::stored::Stored;
 use crate::names::{CLUSTER_LABEL, Names};
 
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -83,9 +84,18 @@ fn patching() -> PatchParams {
     }
 }
 
-fn remember<K: Kind>(store: &Store<DeserializeGuard<K>>, mut written: K) -> K {
-    written.meta_mut().managed_fields = None;
-    store.written(Arc::new(DeserializeGuard(Ok(written.clone()))));
+fn remember<K: Stored>(store: &Store<K>, mut written: K) -> Arc<K> {
+    written.trim();
+    let written = Arc::new(written);
+    store.written(&written);
+    written
+}
+
+fn remember_resource<K: Kind>(store: &Store<DeserializeGuard<K>>, written: K) -> K
+where
+    DeserializeGuard<K>: Stored,
+{
+    remember(store, DeserializeGuard(Ok(written.clone())));
     written
 }
 
@@ -109,7 +119,13 @@ impl Calls<'_> {
         Api::namespaced(self.client.clone(), &self.names.namespace)
     }
 
+    /// For what the cache does not hold, or may not hold yet.
     pub async fn get<K: Kind>(self, name: &str) -> Result<Option<K>, Error> {
+        // The name becomes part of a URL, and no object has one with other characters.
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-.".contains(c);
+        if !name.starts_with(|c: char| c.is_ascii_alphanumeric()) || !name.chars().all(is_plain) {
+            return Ok(None);
+        }
         let doing = format!("reading {} {name}", K::kind(&()));
         call(doing, self.api::<K>().get_opt(name)).await
     }
@@ -135,7 +151,7 @@ impl Calls<'_> {
     }
 
     /// Creates `desired`, or mends `live` to match it. Nothing is written if it does already.
-    pub async fn ensure<K: Kind>(
+    pub async fn ensure<K: Kind + Stored>(
         self,
         store: &Store<K>,
         live: Option<&Arc<K>>,
@@ -163,29 +179,56 @@ impl Calls<'_> {
         Ok(patched)
     }
 
-    pub async fn create<K: Kind>(self, store: &Store<K>, desired: Value) -> Result<Arc<K>, Error> {
-        let doing = format!(
-            "creating {} {}",
-            K::kind(&()),
-            desired["metadata"]["name"].as_str().unwrap_or_default()
-        );
-        let object: K = serde_json::from_value(desired).map_err(|error| Error::Failed {
-            doing: doing.clone(),
+    pub async fn create<K: Kind + Stored>(
+        self,
+        store: &Store<K>,
+        desired: Value,
+    ) -> Result<Arc<K>, Error> {
+        let object = serde_json::from_value(desired).map_err(|error| Error::Failed {
+            doing: format!("making a {}", K::kind(&())),
             cause: error.to_string(),
         })?;
-        let created = call(doing, self.api::<K>().create(&post(), &object))
-            .await
-            .map(Arc::new);
-        match &created {
-            Ok(created) => store.written(created.clone()),
-            Err(Error::Stale(_)) => self.check_name::<K>(&object.name_any()).await?,
-            Err(_) => {}
+        Ok(remember(store, self.add(&object).await?))
+    }
+
+    /// As [`Self::create`], for one of our own kinds.
+    pub async fn create_resource<K: Kind>(
+        self,
+        store: &Store<DeserializeGuard<K>>,
+        object: &K,
+    ) -> Result<K, Error>
+    where
+        DeserializeGuard<K>: Stored,
+    {
+        Ok(remember_resource(store, self.add(object).await?))
+    }
+
+    async fn add<K: Kind>(self, object: &K) -> Result<K, Error> {
+        let (api, name) = (self.api::<K>(), object.name_any());
+        let doing = format!("creating {} {name}", K::kind(&()));
+        let created = call(doing, api.create(&post(), object)).await;
+        if let Err(Error::Stale(_)) = created {
+            self.check_name::<K>(&name).await?;
         }
         created
     }
 
+    /// Creates an object or, if it has a resource version, replaces that revision.
+    pub async fn put<K: Kind + Stored>(self, store: &Store<K>, object: &K) -> Result<(), Error> {
+        let (api, name) = (self.api::<K>(), object.name_any());
+        let written = match object.resource_version() {
+            Some(_) => {
+                let doing = format!("replacing {} {name}", K::kind(&()));
+                call(doing, api.replace(&name, &post(), object)).await?
+            }
+            None => self.add(object).await?,
+        };
+        remember(store, written);
+        Ok(())
+    }
+
     /// `patch` carries its own precondition: a resource version or a UID.
-    pub async fn patch<K: Kind>(
+    pub async fn patch<K: Kind + Stored>(
         self,
         store: &Store<K>,
         name: &str,
@@ -193,15 +236,12 @@ impl Calls<'_> {
     ) -> Result<Arc<K>, Error> {
         let params = patching();
         let doing = format!("updating {} {name}", K::kind(&()));
-        let mut object = call(
+        let object = call(
             doing,
             self.api::<K>().patch(name, &params, &Patch::Merge(patch)),
         )
         .await?;
-        object.meta_mut().managed_fields = None;
-        let object = Arc::new(object);
-        store.written(object.clone());
-        Ok(object)
+        Ok(remember(store, object))
     }
 
     pub async fn delete<K: Kind>(self, name: &str, uid: &str, force: bool) -> Result<(), Error> {
@@ -274,11 +314,14 @@ impl Calls<'_> {
         self,
         store: &Store<DeserializeGuard<K>>,
         object: &K,
-    ) -> Result<K, Error> {
+    ) -> Result<K, Error>
+    where
+        DeserializeGuard<K>: Stored,
+    {
         let (api, name, params) = (self.api::<K>(), object.name_any(), post());
         let doing = format!("writing the status of {} {name}", K::kind(&()));
         let written = call(doing, api.replace_status(&name, &params, object)).await?;
-        Ok(remember(store, written))
+        Ok(remember_resource(store, written))
     }
 
     /// Fails if the resource has changed since `object` was read.
@@ -288,14 +331,17 @@ impl Calls<'_> {
         object: &K,
         key: &str,
         value: &str,
-    ) -> Result<K, Error> {
+    ) -> Result<K, Error>
+    where
+        DeserializeGuard<K>: Stored,
+    {
         let (api, name, params) = (self.api::<K>(), object.name_any(), patching());
         let metadata =
             json!({"resourceVersion": object.resource_version(), "annotations": {key: value}});
         let patch = Patch::Merge(json!({"metadata": metadata}));
         let doing = format!("annotating {} {name}", K::kind(&()));
         let written = call(doing, api.patch(&name, &params, &patch)).await?;
-        Ok(remember(store, written))
+        Ok(remember_resource(store, written))
     }
 
     pub async fn publish(self, event: &Event) -> Result<(), Error> {

@@ -2,5 +2,9 @@
 
 pub mod cache;
 pub mod calls;
+pub mod nodes;
 pub mod patch;
 pub mod store;
+pub mod stored;
+
+mod watch;

@@ -21,16 +21,18 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 
 use kube::{Client, ResourceExt};
-use membership::{ClusterId, Ordinal};
+use membership::{ClusterId, Ordinal, SEED};
 use serde_json::{Value, json};
 use transport::log::Repeats;
 
 pub use restore::tend_strays;
 pub use slots::Slots;
 
+use crate::admission::Admission;
 use crate::api::{DeletionPolicy, EtcdCluster, EtcdClusterStatus, TlsMode};
-use crate::kubernetes::cache::{Cache, Nodes};
+use crate::kubernetes::cache::Cache;
 use crate::kubernetes::calls::{Calls, Error};
+use crate::kubernetes::nodes::Nodes;
 use crate::metrics::{Kind, Metrics};
 use crate::names::Names;
 use crate::reports::Reports;
@@ -45,6 +47,7 @@ pub struct Context {
     pub domain: String,
     pub nodes: Nodes,
     pub metrics: Metrics,
+    pub admission: Admission,
     pub evictions: Slots,
     pub rollouts: Slots,
 }
@@ -106,10 +109,7 @@ pub async fn reconcile(
     let mut pass = Pass {
         context,
         cache,
-        calls: Calls {
-            client: &context.client,
-            names,
-        },
+        calls: context.calls(names),
         names,
         cluster,
         before: cluster.status.clone().unwrap_or_default(),
@@ -213,9 +213,7 @@ impl Pass<'_> {
         }
         let status = status::describe(&self.seen());
         let changed = status != self.before;
-        let at_rest = (status.is("Ready") && !self.findings.files_behind)
-            || self.cluster.spec.paused
-            || self.seen().is_hibernated();
+        let stage = self.stage(&status);
         // After a lost race the next pass follows at once, and knows better. Status waits for
         // only one.
         if changed && (!self.stale || self.memory.pace.lost_the_last_race()) {
@@ -243,8 +241,21 @@ impl Pass<'_> {
         let moved = self.acted || changed;
         self.memory
             .pace
-            .next(Instant::now(), at_rest, moved, self.stale)
+            .next(Instant::now(), stage, moved, self.stale)
             .min(self.due)
+    }
+
+    fn stage(&self, status: &EtcdClusterStatus) -> pace::Stage {
+        if (status.is("Ready") && !self.findings.files_behind)
+            || self.cluster.spec.paused
+            || self.seen().is_hibernated()
+        {
+            pace::Stage::AtRest
+        } else if status.cluster_id.is_none() && self.reports.pods.contains_key(&SEED) {
+            pace::Stage::Founding
+        } else {
+            pace::Stage::Changing
+        }
     }
 
     fn seen(&self) -> status::Seen<'_> {
@@ -332,10 +343,8 @@ impl Pass<'_> {
     }
 
     fn fail(&mut self, cause: String) {
-        self.context.metrics.error(Kind::Cluster);
-        if self.memory.failures.admit(&cause) {
-            tracing::warn!(%cause, "a call failed; retrying");
-        }
+        self.context
+            .call_failed(Kind::Cluster, &mut self.memory.failures, &cause);
         self.problem(Reason::RequestFailed, cause);
     }
 

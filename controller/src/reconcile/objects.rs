@@ -123,13 +123,12 @@ impl Pass<'_> {
             client: view.client_secret.as_deref(),
             ca_config_map: view.ca_map.as_deref(),
         };
-        let outcome = match tls::converge(&self.context.client, input, stored).await {
+        let outcome = match tls::converge(self.calls, self.cache, input, stored).await {
             Ok(outcome) => outcome,
             Err(error) => {
-                if error.is_conflict() {
-                    self.stale = true;
-                } else {
-                    self.fail(error.to_string());
+                match error {
+                    tls::Error::Call(error) => drop(self.note::<()>(Err(error))),
+                    tls::Error::Making(_) => self.fail(error.to_string()),
                 }
                 self.findings.tls.clone_from(&self.before.tls);
                 return false;

@@ -3,15 +3,36 @@
 use std::time::{Duration, Instant};
 
 pub const MOVING: Duration = Duration::from_millis(200);
+/// Every other member waits for the pin, which waits for the seed's first quorum to be seen.
+const FOUNDING: Duration = Duration::from_millis(40);
 const AT_REST: Duration = Duration::from_secs(10);
 const AFTER_A_RACE: Duration = Duration::from_millis(20);
 const MOST_RACES: u32 = 10;
 
-#[derive(Default)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    Founding,
+    Changing,
+    AtRest,
+}
+
 pub struct Pace {
+    /// One of the moments of the polls at rest. It is random, so that clusters that were woken
+    /// together are not polled together from then on.
+    beat: Instant,
     last_move: Option<Instant>,
     /// Passes in a row that lost a race.
     races: u32,
+}
+
+impl Default for Pace {
+    fn default() -> Pace {
+        Pace {
+            beat: Instant::now() + AT_REST.mul_f32(fastrand::f32()),
+            last_move: None,
+            races: 0,
+        }
+    }
 }
 
 impl Pace {
@@ -21,8 +42,8 @@ impl Pace {
 
     /// A change is polled quickly while it moves, and ever more slowly while it is stuck: the wait
     /// adds at most a twentieth to the time that it has taken.
-    pub fn next(&mut self, now: Instant, at_rest: bool, moved: bool, raced: bool) -> Duration {
-        if moved || at_rest {
+    pub fn next(&mut self, now: Instant, stage: Stage, moved: bool, raced: bool) -> Duration {
+        if moved || stage == Stage::AtRest {
             self.last_move = Some(now);
         }
         self.races = if raced {
@@ -30,12 +51,17 @@ impl Pace {
         } else {
             0
         };
-        if raced && self.races < MOST_RACES {
-            AFTER_A_RACE
-        } else if at_rest {
-            AT_REST
-        } else {
-            ((now - *self.last_move.get_or_insert(now)) / 20).clamp(MOVING, AT_REST)
+        let stuck_for = now - *self.last_move.get_or_insert(now);
+        match stage {
+            _ if raced && self.races < MOST_RACES => AFTER_A_RACE,
+            Stage::Founding => (stuck_for / 20).clamp(FOUNDING, AT_REST),
+            Stage::Changing => (stuck_for / 20).clamp(MOVING, AT_REST),
+            Stage::AtRest => {
+                while self.beat <= now + MOVING {
+                    self.beat += AT_REST;
+                }
+                (self.beat - now).min(AT_REST)
+            }
         }
     }
 }
@@ -47,8 +73,14 @@ mod tests {
     #[test]
     fn a_stuck_change_is_polled_ever_more_slowly_until_it_moves() {
         let (mut pace, start) = (Pace::default(), Instant::now());
-        let mut at =
-            |seconds, moved| pace.next(start + Duration::from_secs(seconds), false, moved, false);
+        let mut at = |seconds, moved| {
+            pace.next(
+                start + Duration::from_secs(seconds),
+                Stage::Changing,
+                moved,
+                false,
+            )
+        };
         assert_eq!(at(0, true), MOVING);
         assert_eq!(at(20, false), Duration::from_secs(1));
         assert_eq!(at(3600, false), AT_REST);
@@ -56,10 +88,28 @@ mod tests {
     }
 
     #[test]
+    fn a_cluster_at_rest_keeps_its_beat_whenever_it_is_woken() {
+        let mut pace = Pace::default();
+        let beat = pace.beat;
+        let mut at = |seconds| {
+            pace.next(
+                beat + Duration::from_secs(seconds),
+                Stage::AtRest,
+                false,
+                false,
+            )
+        };
+        assert_eq!(
+            [at(0), at(3), at(17), at(3600)].map(|it| it.as_secs()),
+            [10, 7, 3, 10]
+        );
+    }
+
+    #[test]
     fn a_race_that_is_always_lost_does_not_spin() {
         let (mut pace, now) = (Pace::default(), Instant::now());
         let waits: Vec<_> = (0..20)
-            .map(|_| pace.next(now, false, false, true))
+            .map(|_| pace.next(now, Stage::Changing, false, true))
             .collect();
         assert_eq!((waits[0], waits[19]), (AFTER_A_RACE, MOVING));
     }

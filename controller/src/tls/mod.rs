@@ -30,7 +30,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::OwnerReference,
 };
 use membership::TlsDigests;
-pub use pod::{PodNeeds, pod_needs};
+pub use pod::pod_needs;
 use transport::Credentials;
 
 use crate::{
@@ -115,8 +115,6 @@ pub struct Notice {
 
 #[derive(Clone, Debug, Default)]
 pub struct Outcome {
-    /// For fetching reports; `None` if peers are plain or have no certificate yet.
-    pub peer_credentials: Option<Credentials>,
     pub wanted: Wanted,
     /// `None` if there is no certificate.
     pub status: Option<TlsStatus>,
@@ -131,7 +129,7 @@ pub struct Outcome {
     pub look_again: Duration,
 }
 
-/// The credentials for fetching reports, for a pass that does so before it calls [`converge`].
+/// For fetching reports; `None` if peers are plain or have no certificate yet.
 pub fn peer_credentials(members: &Secret) -> Option<Credentials> {
     objects::credentials(members, subjects::Side::Peer)
 }

@@ -124,7 +124,6 @@ pub fn plan(input: Input, found: Stored, sources: &Sources) -> Result<Plan, Erro
     }
 
     let outcome = Outcome {
-        peer_credentials: members.as_ref().and_then(super::peer_credentials),
         wanted: members.as_ref().map(objects::wanted).unwrap_or_default(),
         status: status(&ledger),
         pods_may_start: members.is_some_and(|secret| {

@@ -12,7 +12,7 @@ fn a_new_cluster_gets_four_objects_and_then_no_more_writes() {
     let world = world.started();
     let plan = world.plan();
     assert!(plan.writes.is_empty() && world.events.is_empty());
-    assert!(plan.outcome.peer_credentials.is_some());
+    assert!(world.can_fetch_reports());
     let status = plan.outcome.status.unwrap();
     assert_eq!(
         status.next_expiry.unwrap().0.to_string(),
@@ -277,7 +277,7 @@ fn each_side_can_be_disabled_alone_and_pods_mount_only_keys_that_exist() {
         let world = world.started();
         let plan = world.plan();
         assert!(plan.writes.is_empty());
-        assert_eq!(plan.outcome.peer_credentials.is_some(), peer == Managed);
+        assert_eq!(world.can_fetch_reports(), peer == Managed);
         assert_eq!(world.secret("client").data.is_some(), client == Managed);
 
         let needs = crate::tls::pod_needs(&world.names, &world.tls, None);

@@ -92,6 +92,10 @@ impl World {
         self.secrets[&format!("demo-{suffix}")].clone()
     }
 
+    fn can_fetch_reports(&self) -> bool {
+        super::peer_credentials(&self.secret("members")).is_some()
+    }
+
     fn wait(&mut self, time: SignedDuration) {
         self.now = after(self.now, time);
     }

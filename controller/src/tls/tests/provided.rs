@@ -111,11 +111,7 @@ fn a_faulty_secret_is_named_and_never_rolled_out() {
         let plan = world.plan();
         let message = plan.outcome.problem.unwrap().message;
         assert!(message.contains(fault), "{message}");
-        assert!(
-            plan.writes.is_empty()
-                && plan.outcome.pods_may_start
-                && plan.outcome.peer_credentials.is_some()
-        );
+        assert!(plan.writes.is_empty() && plan.outcome.pods_may_start && world.can_fetch_reports());
     }
 }
 

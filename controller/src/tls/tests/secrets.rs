@@ -106,7 +106,7 @@ fn a_pause_or_a_later_format_stops_all_writes_but_not_the_reports() {
         .annotations_mut()
         .insert(objects::FORMAT_ANNOTATION.into(), "2".into());
     let plan = world.plan();
-    assert!(plan.writes.is_empty() && plan.outcome.peer_credentials.is_some());
+    assert!(plan.writes.is_empty() && world.can_fetch_reports());
     assert_eq!(plan.outcome.problem.unwrap().reason, "UnknownFormat");
 }
 
