@@ -68,7 +68,7 @@ static_binary() {
     [[ $profile == @(dev|release) ]] || die "PROFILE must be dev or release, not '$profile'"
     # With the whole workspace selected, the dependencies are those that the tests use. The launcher runs in
     # every pod: it gets no feature that only the others ask for, and unoptimised takes more CPU than its etcd.
-    [[ $1 != etcd-launcher ]] || profile=release selection=(-p "$1")
+    [[ $1 != etcd-launcher ]] || profile=launcher selection=(-p "$1")
     built=$(RUSTC_WORKSPACE_WRAPPER=$ROOT/scripts/static-rustc \
         executable build --profile "$profile" "${selection[@]}" --bin "$1")
     install -D -m 755 "$built" "$2/$1"

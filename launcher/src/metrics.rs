@@ -9,6 +9,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
+use transport::Mounted;
 
 use crate::node::Node;
 
@@ -132,8 +133,10 @@ fn one_of(states: &[&'static str], current: &str) -> Family<Label, Gauge> {
 fn expiries(node: &Node) -> Family<Label, Gauge> {
     let family = Family::<Label, Gauge>::default();
     let (client, peer) = (&node.secrets.client, &node.secrets.peer);
-    for (directory, leaf, ca) in [(client, "client", "client_ca"), (peer, "peer", "peer_ca")] {
-        let Some(directory) = directory else { continue };
+    for (files, leaf, ca) in [(client, "client", "client_ca"), (peer, "peer", "peer_ca")] {
+        let Some(directory) = files.as_deref().map(Mounted::dir) else {
+            continue;
+        };
         let first = ends(&directory.join("tls.crt")).first().copied();
         // During a rotation, the CA that is on its way out may expire at any time.
         let last = ends(&directory.join("ca.crt")).into_iter().max();

@@ -51,6 +51,7 @@ pub struct State {
     pub run: Option<Arc<Run>>,
     /// The current run has answered a client.
     pub has_served: bool,
+    pub has_been_ready: bool,
     pub last_pulse: Option<(Instant, Pulse)>,
     pub stopping: bool,
     /// Damage that only etcd could see. It stands until etcd serves again or the data is gone.
@@ -87,10 +88,16 @@ pub fn random_token() -> Result<String> {
 }
 
 impl Node {
-    pub fn new(options: RunOptions, version: Version, names: Names, peers: Peers) -> Result<Node> {
+    pub fn new(
+        options: RunOptions,
+        version: Version,
+        names: Names,
+        secrets: Secrets,
+        peers: Peers,
+    ) -> Result<Node> {
         Ok(Node {
             instance: random_token()?,
-            secrets: Secrets::new(&options),
+            secrets,
             disk: Disk::new(options.volume.clone()),
             roster: Mutex::new(RosterFile::new(options.roster.clone())),
             state: Mutex::default(),

@@ -73,7 +73,10 @@ impl Node {
         {
             self.steward_bell.notify_one();
         }
-        state.last_pulse = Some((Instant::now(), pulse.clone()));
+        let before = state.last_pulse.replace((Instant::now(), pulse.clone()));
+        if pulse.list.is_none() && before.is_some_and(|(_, last)| last.list.is_some()) {
+            self.supervisor_bell.notify_one();
+        }
         pulse
     }
 

@@ -15,6 +15,7 @@ use serde::Deserialize;
 use crate::etcd::vitals;
 use crate::node::Node;
 use crate::peers::Wake;
+use crate::readiness;
 use crate::restore::receive;
 
 type Refusal = (StatusCode, String);
@@ -53,20 +54,8 @@ async fn livez(State(node): State<Arc<Node>>) -> Result<&'static str, Refusal> {
 }
 
 async fn readyz(State(node): State<Arc<Node>>) -> Result<&'static str, Refusal> {
-    let pulse = node.pulse().await;
-    let is_alone = pulse
-        .list
-        .as_ref()
-        .is_some_and(|list| list.voters().count() == 1);
-    if node.state().defragmenting && !is_alone {
-        return Err(unavailable("etcd is being defragmented"));
-    }
-    match probes::readiness(&node.pod(&pulse), node.home_list(&pulse).is_some()) {
-        Ok(()) => Ok("ok\n"),
-        Err(reason) => Err(unavailable(
-            node.state().waiting.clone().unwrap_or(reason.to_string()),
-        )),
-    }
+    readiness::probe(&node).await.map_err(unavailable)?;
+    Ok("ok\n")
 }
 
 async fn metrics(State(node): State<Arc<Node>>) -> Result<impl IntoResponse, Refusal> {

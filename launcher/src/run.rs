@@ -13,16 +13,10 @@ use crate::netconf::{HOSTS_FILE, RESOLV_CONF, parse_resolv_conf};
 use crate::node::Node;
 use crate::peers::{self, Peers};
 use crate::secrets::Secrets;
-use crate::{move_in, routes, shutdown, steward, supervisor};
+use crate::{move_in, routes, runtime, shutdown, steward, supervisor};
 
 pub fn run(options: RunOptions) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    let outcome = runtime.block_on(serve(options));
-    // A read of a hung disk must not keep the container alive.
-    runtime.shutdown_background();
-    outcome
+    runtime::block_on(serve(options))
 }
 
 async fn serve(options: RunOptions) -> Result<()> {
@@ -37,7 +31,7 @@ async fn serve(options: RunOptions) -> Result<()> {
     let listen =
         |port| transport::listen(port).with_context(|| format!("listening on port {port}"));
     let report_tls = match node.secrets.peer.clone() {
-        Some(dir) => ServerTls::Mutual { dir, name: fqdn },
+        Some(files) => ServerTls::Mutual { files, name: fqdn },
         None => ServerTls::Plain,
     };
     tokio::spawn(transport::serve(
@@ -78,12 +72,12 @@ fn prepare(options: RunOptions) -> Result<Node> {
     let names = Names::find(&hostname, &hosts, &resolv, options.service.as_deref())?;
     let peers = Peers::new(
         names.clone(),
-        secrets,
+        secrets.clone(),
         options.hints.clone(),
         &resolv,
         &hosts,
     )?;
-    let node = Node::new(options, version, names, peers)?;
+    let node = Node::new(options, version, names, secrets, peers)?;
     move_in::take_over(
         &node.options.volume,
         &node.disk.data(),

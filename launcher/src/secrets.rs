@@ -2,19 +2,20 @@
 //! neither a restart nor a working connection.
 
 use std::net::{IpAddr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use membership::TlsDigests;
-use transport::{Credentials, Target, digest};
+use transport::{Credentials, Mounted, Target, digest};
 
 use crate::cli::RunOptions;
 use crate::etcd::token::TokenKey;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Secrets {
-    pub client: Option<PathBuf>,
-    pub peer: Option<PathBuf>,
+    pub client: Option<Arc<Mounted>>,
+    pub peer: Option<Arc<Mounted>>,
     pub auth: Option<PathBuf>,
 }
 
@@ -27,19 +28,20 @@ pub struct Snapshot {
     pub token_key: Option<TokenKey>,
 }
 
-fn credentials(directory: Option<&Path>) -> Result<Option<Credentials>> {
-    let load = |dir| {
-        Credentials::load(dir)
-            .with_context(|| format!("loading certificates from {}", dir.display()))
-    };
-    directory.map(load).transpose()
+fn credentials(files: Option<&Mounted>) -> Result<Option<Credentials>> {
+    let loaded = files.map(Mounted::load).transpose();
+    loaded.context("loading certificates")
+}
+
+pub fn mounted(directory: Option<&PathBuf>) -> Option<Arc<Mounted>> {
+    directory.map(Mounted::new).map(Arc::new)
 }
 
 impl Secrets {
     pub fn new(options: &RunOptions) -> Secrets {
         Secrets {
-            client: options.client_tls.clone(),
-            peer: options.peer_tls.clone(),
+            client: mounted(options.client_tls.as_ref()),
+            peer: mounted(options.peer_tls.as_ref()),
             auth: options.auth.clone(),
         }
     }

@@ -34,6 +34,29 @@ pub struct Observation<'a> {
     pub hashing_alike: usize,
 }
 
+impl Observation<'_> {
+    /// A member that has loaded a snapshot takes its applied index to be the old one until the next
+    /// entry comes (etcd 3.5 to 3.7). Far enough behind, it refuses to publish its own name as one
+    /// of "too many requests", and serves nobody. In an idle cluster that lasts for ever.
+    pub fn needs_an_entry(&self) -> bool {
+        let hosts = self
+            .list
+            .members
+            .iter()
+            .filter_map(|it| self.pods.get(&it.pod?));
+        let mut applied = hosts.filter_map(|host| match host.etcd {
+            Etcd::Starting => Some(0),
+            Etcd::Learner { applied } => Some(applied),
+            Etcd::Stopped | Etcd::Voter { .. } | Etcd::Stopping | Etcd::Unknown => None,
+        });
+        applied.any(|applied| !self.is_caught_up(applied))
+    }
+
+    fn is_caught_up(&self, applied: u64) -> bool {
+        applied.saturating_add(CAUGHT_UP_WITHIN) >= self.commit
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Step {
     Remove {
@@ -204,7 +227,6 @@ impl Round<'_> {
         let Observation {
             list,
             pods,
-            commit,
             stalled,
             ..
         } = *self.seen;
@@ -223,7 +245,7 @@ impl Round<'_> {
         let caught_up = learner.started
             && list.host(learner, pods).is_some_and(|host| {
                 matches!(host.etcd, Etcd::Learner { applied }
-                    if applied.saturating_add(CAUGHT_UP_WITHIN) >= commit)
+                    if self.seen.is_caught_up(applied))
             });
         if self.rules.passes(Guard::PromoteOnlyLive, caught_up) {
             self.check_join(pod).map(|()| Step::Promote(learner.id))

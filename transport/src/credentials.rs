@@ -1,6 +1,6 @@
-//! A CA bundle, a certificate chain and its key: reading them, and the TLS settings made from them.
+//! A CA bundle, a certificate chain and its key: parsing them, and the TLS settings made from them.
 
-use std::{fmt, path::Path, sync::Arc};
+use std::{fmt, sync::Arc};
 
 use rustls::{
     ClientConfig, InconsistentKeys, RootCertStore, ServerConfig,
@@ -99,29 +99,6 @@ impl Credentials {
             roots,
             identity: Arc::new(identity),
         })
-    }
-
-    /// Reads `ca.crt`, `tls.crt` and `tls.key` from `dir`.
-    pub fn load(dir: &Path) -> Result<Self, Error> {
-        let file = |name| {
-            let path = dir.join(name);
-            std::fs::read(&path)
-                .map_err(|e| Error::caused(&format!("reading {}", path.display()), &e))
-        };
-        let read = || Ok::<_, Error>([file("ca.crt")?, file("tls.crt")?, file("tls.key")?]);
-        // The kubelet swaps all files at once, but we open them one by one. Two equal readings in
-        // a row cannot have straddled a swap.
-        let mut last = read();
-        for _ in 0..8 {
-            let next = read();
-            if matches!((&last, &next), (Ok(a), Ok(b)) if a == b) {
-                break;
-            }
-            last = next;
-        }
-        let [ca, cert, key] = last?;
-        Self::from_pem(&ca, &cert, &key)
-            .map_err(|e| Error::caused(&format!("loading {}", dir.display()), &e))
     }
 
     pub fn ca_pem(&self) -> &[u8] {

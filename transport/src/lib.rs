@@ -4,6 +4,7 @@ mod client;
 mod credentials;
 mod error;
 pub mod log;
+mod mounted;
 mod server;
 mod slots;
 
@@ -12,6 +13,7 @@ pub use client::{
 };
 pub use credentials::{Credentials, certificates_from_pem, crypto_provider, digest, key_from_pem};
 pub use error::Error;
+pub use mounted::Mounted;
 pub use server::{
     MAX_BODY_BYTES, MAX_HEAD_BYTES, REQUEST_DEADLINE, ServerTls, UPLOADS, listen, serve,
 };

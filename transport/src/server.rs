@@ -4,7 +4,6 @@ use std::{
     convert::Infallible,
     io,
     net::{Ipv4Addr, Ipv6Addr},
-    path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
@@ -22,7 +21,7 @@ use tokio::{
 use tokio_rustls::LazyConfigAcceptor;
 
 use crate::{
-    Credentials, Error, Stream,
+    Error, Mounted, Stream,
     log::Repeats,
     slots::{Slot, Slots},
 };
@@ -39,13 +38,12 @@ const BACKLOG: u32 = 1024;
 /// The body of a request under this path is streamed to its route, which must bound it itself.
 pub const UPLOADS: &str = "/v1/upload/";
 
-#[derive(Clone, Debug)]
 pub enum ServerTls {
     Plain,
-    /// [`Credentials`] are loaded from `dir` for each connection. The client's certificate must
-    /// chain to `ca.crt` and be valid for `name`: a provided CA may sign for others too.
+    /// The client's certificate must chain to `ca.crt` and be valid for `name`: a provided CA may
+    /// sign for others too.
     Mutual {
-        dir: PathBuf,
+        files: Arc<Mounted>,
         name: String,
     },
 }
@@ -127,7 +125,7 @@ impl Server {
         let _ = tcp.set_nodelay(true);
         let stream = match &self.tls {
             ServerTls::Plain => Box::new(tcp) as Stream,
-            ServerTls::Mutual { dir, name } => match handshake(tcp, dir, name).await {
+            ServerTls::Mutual { files, name } => match handshake(tcp, files, name).await {
                 Ok(Some(stream)) => stream,
                 Ok(None) => return,
                 Err(e) => return self.warn(&e),
@@ -185,11 +183,11 @@ impl Server {
 }
 
 /// `None` if the client never began a handshake.
-async fn handshake(tcp: TcpStream, dir: &Path, name: &str) -> Result<Option<Stream>, Error> {
+async fn handshake(tcp: TcpStream, files: &Mounted, name: &str) -> Result<Option<Stream>, Error> {
     let Ok(hello) = LazyConfigAcceptor::new(Default::default(), tcp).await else {
         return Ok(None);
     };
-    let config = Arc::new(Credentials::load(dir)?.server_config()?);
+    let config = Arc::new(files.load()?.server_config()?);
     let stream = hello
         .into_stream(config)
         .await

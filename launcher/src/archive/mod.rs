@@ -28,11 +28,7 @@ pub enum Command {
 
 /// Returns what to print.
 pub fn run(command: Command) -> Result<String> {
-    // Compressing and decompressing have a thread of their own.
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    let outcome = runtime.block_on(async {
+    let outcome = crate::runtime::block_on(async {
         match command {
             Command::Backup(options) => take::run(options).await,
             Command::List(options) => list::run(options).await,
@@ -40,8 +36,7 @@ pub fn run(command: Command) -> Result<String> {
             Command::Restore(options) => restore::run(options).await,
         }
     });
-    // A name lookup or a write to a dead mount may never return.
-    runtime.shutdown_background();
+
     // Exit code 1 would tell a Job not to try again.
     if let Err(error) = &outcome
         && let Some(Stopped::Signal(number)) = error.downcast_ref()

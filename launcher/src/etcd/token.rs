@@ -4,7 +4,7 @@
 //! password is whatever a user last made it. A token works in every mode.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow};
@@ -14,6 +14,8 @@ use ring::rand::SystemRandom;
 use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::pki_types::pem::PemObject;
+
+use crate::node::lock;
 
 /// Long enough to outlast the skew between two nodes' clocks.
 const LIFETIME: Duration = Duration::from_secs(3600);
@@ -25,6 +27,8 @@ const AUTH_REVISION: u64 = 1 << 50;
 pub struct TokenKey {
     pair: Arc<EcdsaKeyPair>,
     public_pem: Vec<u8>,
+    /// The last token, and its expiry.
+    last: Arc<Mutex<(u64, String)>>,
 }
 
 impl TokenKey {
@@ -52,6 +56,7 @@ impl TokenKey {
         Ok(TokenKey {
             pair: Arc::new(pair),
             public_pem: read("token.pub")?,
+            last: Arc::default(),
         })
     }
 
@@ -59,10 +64,17 @@ impl TokenKey {
         &self.public_pem
     }
 
+    /// Every call to etcd carries one, so each serves for a minute.
     pub fn root_token(&self) -> Result<String> {
-        let expiry = (SystemTime::now() + LIFETIME)
-            .duration_since(UNIX_EPOCH)?
-            .as_secs();
+        let end = (SystemTime::now() + LIFETIME).duration_since(UNIX_EPOCH)?;
+        let (expiry, mut last) = (end.as_secs() / 60 * 60, lock(&self.last));
+        if last.0 != expiry {
+            *last = (expiry, self.sign(expiry)?);
+        }
+        Ok(last.1.clone())
+    }
+
+    fn sign(&self, expiry: u64) -> Result<String> {
         let claims = format!(r#"{{"username":"root","revision":{AUTH_REVISION},"exp":{expiry}}}"#);
         let header = URL_SAFE_NO_PAD.encode(r#"{"alg":"ES256","typ":"JWT"}"#);
         let signed = format!("{header}.{}", URL_SAFE_NO_PAD.encode(claims));

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use membership::{MAX_SIZE, Ordinal};
 
+use super::DEADLINE;
+
 /// A pod that is short of CPU misses a deadline now and then. Dropping its address for that would
 /// wake every loop, and add to the load.
 const SILENCE_BORNE: Duration = Duration::from_secs(10);
@@ -19,7 +21,8 @@ pub struct Book {
     /// From a caller, from another peer, or where the pod was before it fell silent.
     rumours: BTreeMap<Ordinal, IpAddr>,
     hints: BTreeMap<Ordinal, Vec<IpAddr>>,
-    missing_since: BTreeMap<Ordinal, Instant>,
+    /// The first and the latest search that have failed since a pod last answered.
+    misses: BTreeMap<Ordinal, (Instant, Instant)>,
 }
 
 impl Book {
@@ -57,7 +60,7 @@ impl Book {
 
     /// True if the hosts file must change.
     pub fn mark_found(&mut self, pod: Ordinal, address: IpAddr) -> bool {
-        self.missing_since.remove(&pod);
+        self.misses.remove(&pod);
         self.rumours.remove(&pod);
         self.found.insert(pod, address) != Some(address)
     }
@@ -70,7 +73,9 @@ impl Book {
         if found.is_some_and(|address| !tried.contains(&address)) {
             return false;
         }
-        let since = *self.missing_since.entry(pod).or_insert_with(Instant::now);
+        let now = Instant::now();
+        let since = self.misses.get(&pod).map_or(now, |(first, _)| *first);
+        self.misses.insert(pod, (since, now));
         let lost = found.filter(|_| stranger || since.elapsed() > SILENCE_BORNE);
         if let Some(address) = lost {
             self.found.remove(&pod);
@@ -80,16 +85,19 @@ impl Book {
     }
 
     pub fn missing_for(&self, pod: Ordinal) -> Duration {
-        self.missing_since
-            .get(&pod)
-            .map(Instant::elapsed)
-            .unwrap_or_default()
+        (self.misses.get(&pod)).map_or(Duration::ZERO, |(first, _)| first.elapsed())
+    }
+
+    /// Where the pod is, unless it has only just failed to answer there.
+    pub fn holder(&self, pod: Ordinal) -> Option<IpAddr> {
+        let is_silent = (self.misses.get(&pod)).is_some_and(|(_, last)| last.elapsed() < DEADLINE);
+        self.found.get(&pod).copied().filter(|_| !is_silent)
     }
 
     /// Drops what is remembered of a pod that is gone for good.
     pub fn forget(&mut self, pod: Ordinal) {
         self.rumours.remove(&pod);
-        self.missing_since.remove(&pod);
+        self.misses.remove(&pod);
     }
 }
 
@@ -105,5 +113,21 @@ mod tests {
         assert_eq!(book.found.get(&pod), Some(&address));
         assert!(book.mark_missing(pod, &[address], true));
         assert!(book.found.is_empty());
+    }
+
+    #[test]
+    fn a_pod_holds_its_name_unless_it_has_just_failed_to_answer() {
+        let (mut book, pod, address) = (Book::default(), Ordinal(1), IpAddr::from([10, 0, 0, 1]));
+        book.mark_found(pod, address);
+        assert_eq!(book.holder(pod), Some(address));
+        book.mark_missing(pod, &[address], false);
+        assert_eq!(book.holder(pod), None);
+        book.misses
+            .entry(pod)
+            .and_modify(|(_, last)| *last -= DEADLINE);
+        assert_eq!(book.holder(pod), Some(address));
+        book.mark_missing(pod, &[address], false);
+        book.mark_found(pod, address);
+        assert_eq!(book.holder(pod), Some(address));
     }
 }

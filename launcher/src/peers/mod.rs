@@ -9,6 +9,7 @@ mod book;
 mod calls;
 mod dns;
 mod hosts;
+mod search;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
@@ -16,12 +17,12 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
-use futures::future::{Either, join_all, select, select_ok};
+use anyhow::{Result, anyhow};
+use futures::future::join_all;
 use membership::{ClusterId, Hints, Ordinal, Pods, Report, Roster};
 use serde::Deserialize;
-use tokio::sync::Notify;
-use transport::{REPORT_PORT, Target};
+use tokio::sync::{Notify, watch};
+use transport::Target;
 
 use crate::names::Names;
 use crate::netconf::{HOSTS_FILE, ResolvConf};
@@ -30,9 +31,6 @@ use crate::secrets::Secrets;
 use book::Book;
 
 const DEADLINE: Duration = Duration::from_secs(3);
-/// Looking a name up before it is published makes cluster DNS deny it to everyone for as long as
-/// it caches. So hints get a head start.
-const HINTS_HEAD_START: Duration = Duration::from_secs(4);
 
 /// Which of the called launcher's loops should look again at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -47,6 +45,10 @@ pub enum Wake {
 pub struct Peers {
     /// Wakes the address keeper.
     pub bell: Notify,
+    /// Wakes the supervisor when a cluster is first heard to be replaced.
+    pub restore_bell: Notify,
+    /// Tells the searches under way that there is another address to try.
+    rumours: watch::Sender<()>,
     names: Names,
     secrets: Secrets,
     dns: dns::Dns,
@@ -100,6 +102,8 @@ impl Peers {
     ) -> Result<Peers> {
         let peers = Peers {
             bell: Notify::new(),
+            restore_bell: Notify::new(),
+            rumours: watch::Sender::default(),
             dns: dns::Dns::new(resolv)?,
             hints_digest: Mutex::default(),
             book: Mutex::default(),
@@ -116,6 +120,7 @@ impl Peers {
     pub fn hear_of(&self, pod: Ordinal, address: IpAddr) {
         if pod != self.names.me && lock(&self.book).hear_of(pod, address) {
             self.bell.notify_one();
+            self.rumours.send_replace(());
         }
     }
 
@@ -126,6 +131,7 @@ impl Peers {
         for cluster in &roster.replaced {
             if !replaced.contains(cluster) {
                 replaced.push(*cluster);
+                self.restore_bell.notify_one();
             }
         }
     }
@@ -180,131 +186,6 @@ impl Peers {
             }
         }
         survey
-    }
-
-    pub async fn report(&self, pod: Ordinal, wake: Wake) -> Result<Report> {
-        let (candidates, missing_for) = {
-            let book = lock(&self.book);
-            (book.candidates(pod), book.missing_for(pod))
-        };
-        // A pod that was there at the last look is tried there first, sparing DNS.
-        let asks_dns = match self.hints {
-            Some(_) => missing_for >= HINTS_HEAD_START,
-            None => !missing_for.is_zero() || candidates.is_empty(),
-        };
-        let direct = self.first_to_answer(pod, candidates.clone(), wake);
-        let outcome = if asks_dns {
-            let by_dns = async {
-                let mut addresses = self.dns.addresses(&self.names.fqdn(pod)).await?;
-                addresses.retain(|address| !candidates.contains(address));
-                self.first_to_answer(pod, addresses, wake).await
-            };
-            let either = select(Box::pin(direct), Box::pin(by_dns)).await;
-            // DNS explains a failure only if there was nowhere else to look.
-            let blame = |direct, dns| if candidates.is_empty() { dns } else { direct };
-            match either {
-                Either::Left((Ok(found), _)) | Either::Right((Ok(found), _)) => Ok(found),
-                Either::Left((Err(direct), rest)) => rest.await.map_err(|dns| blame(direct, dns)),
-                Either::Right((Err(dns), rest)) => rest.await.map_err(|direct| blame(direct, dns)),
-            }
-        } else {
-            direct.await
-        };
-
-        // An evicted pod can outlive its replacement's start and answer under the same name. Its
-        // report would get the new member removed, so a pod keeps its name while it answers.
-        let outcome = match (outcome, self.address(pod)) {
-            (Ok(rival), Ok(known)) if rival.0 != known => {
-                let report = self.fetch_report(pod, known, wake).await;
-                Ok(report.map_or(rival, |report| (known, report)))
-            }
-            (outcome, _) => outcome,
-        };
-
-        let changed = match &outcome {
-            Ok((address, _)) => lock(&self.book).mark_found(pod, *address),
-            Err(cause) => {
-                let timed_out = cause
-                    .downcast_ref()
-                    .is_some_and(transport::Error::is_timeout);
-                lock(&self.book).mark_missing(pod, &candidates, !timed_out)
-            }
-        };
-        if changed {
-            let address = outcome
-                .as_ref()
-                .ok()
-                .map(|(address, _)| address.to_string());
-            tracing::info!(
-                peer = self.names.pod(pod),
-                address,
-                "a peer's address has changed"
-            );
-            self.store_hosts();
-        }
-        let (_, report) = outcome?;
-        report
-            .pod
-            .roster
-            .as_ref()
-            .inspect(|roster| self.learn_from(roster));
-        lock(&self.book).instances.extend(
-            report
-                .details
-                .instance
-                .clone()
-                .map(|instance| (pod, instance)),
-        );
-        let found = self.found();
-        for (other, address) in report
-            .details
-            .peers
-            .iter()
-            .filter(|(other, _)| !found.contains_key(other))
-        {
-            self.hear_of(*other, *address);
-        }
-        Ok(report)
-    }
-
-    async fn first_to_answer(
-        &self,
-        pod: Ordinal,
-        addresses: Vec<IpAddr>,
-        wake: Wake,
-    ) -> Result<(IpAddr, Report)> {
-        ensure!(!addresses.is_empty(), "its address is not known yet");
-        let attempts = addresses.into_iter().map(|address| {
-            Box::pin(async move {
-                self.fetch_report(pod, address, wake)
-                    .await
-                    .map(|report| (address, report))
-            })
-        });
-        Ok(select_ok(attempts).await?.0)
-    }
-
-    async fn fetch_report(&self, pod: Ordinal, address: IpAddr, wake: Wake) -> Result<Report> {
-        let target = self.target(pod, address, REPORT_PORT)?;
-        let at = self
-            .names
-            .address
-            .map(|own| format!("&at={own}"))
-            .unwrap_or_default();
-        let wake = format!("{wake:?}").to_lowercase();
-        let replaced = self.replaced().pop().map(|id| format!("&replaced={id}"));
-        let replaced = replaced.unwrap_or_default();
-        let path = format!(
-            "/v1/report?from={}&wake={wake}{at}{replaced}",
-            self.names.fqdn(self.names.me)
-        );
-        let report: Report = transport::get_json(&target, &path, DEADLINE).await?;
-        ensure!(
-            report.name == target.name,
-            "{address} now belongs to {:.253}",
-            report.name
-        );
-        Ok(report)
     }
 
     pub fn address(&self, pod: Ordinal) -> Result<IpAddr> {

@@ -21,7 +21,8 @@ use transport::{REPORT_PORT, Target};
 
 use super::receive::ROUTE;
 use crate::node::lock;
-use crate::secrets::Secrets;
+use crate::runtime;
+use crate::secrets::{Secrets, mounted};
 
 const DEADLINE: Duration = Duration::from_secs(3);
 const MOST_UPLOADS: u32 = 5;
@@ -65,14 +66,11 @@ fn order(text: &str) -> Result<String, &'static str> {
 
 /// Returns what to print.
 pub fn run(options: Options) -> Result<String> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
     let (limit, mut waiting) = (options.store.timeout, String::new());
-    let delivered = async { tokio::time::timeout(limit, deliver(&options, &mut waiting)).await };
-    let outcome = runtime.block_on(delivered);
-    runtime.shutdown_background();
-    outcome.map_err(|_| anyhow!("the delivery did not end within {limit:?}: {waiting}"))?
+    runtime::block_on(async {
+        let outcome = tokio::time::timeout(limit, deliver(&options, &mut waiting)).await;
+        outcome.map_err(|_| anyhow!("the delivery did not end within {limit:?}: {waiting}"))?
+    })
 }
 
 async fn deliver(options: &Options, waiting: &mut String) -> Result<String> {
@@ -120,7 +118,7 @@ async fn deliver(options: &Options, waiting: &mut String) -> Result<String> {
 async fn find(options: &Options) -> Result<(Target, Report)> {
     let secrets = Secrets {
         client: None,
-        peer: options.peer_tls.clone(),
+        peer: mounted(options.peer_tls.as_ref()),
         auth: None,
     };
     let ask = async |address| {

@@ -22,11 +22,13 @@ use crate::peers::Wake;
 
 /// A pod that needs the steward calls it, so looking unasked is only a safety net.
 const AT_REST: Duration = Duration::from_secs(10);
-const LEADERSHIP_POLL: Duration = Duration::from_secs(1);
+/// The probes' pulses wake a new leader's steward sooner.
+const LEADERSHIP_POLL: Duration = Duration::from_secs(5);
 /// etcd refuses some changes until it has been connected to its peers for 5 s, and gives no sign
 /// when that time is up.
-const REFUSED_RETRY: Duration = Duration::from_millis(200);
-const EAGER_REFUSALS: u32 = 50;
+const REFUSED_RETRY: Duration = Duration::from_millis(50);
+const EAGER_REFUSALS: u32 = 100;
+const BETWEEN_STIRS: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct Steward {
@@ -36,6 +38,7 @@ struct Steward {
     chores: chores::Chores,
     /// The last round took a step, which a waiting pod will want to hear of.
     has_news: bool,
+    stirred_at: Option<Instant>,
 }
 
 enum Outcome {
@@ -118,7 +121,7 @@ impl Steward {
             .await?;
         corruption::disarm_departed(&run, &status.alarms, list).await?;
         let now = Instant::now();
-        let decision = Rules::STRICT.steward(&Observation {
+        let seen = Observation {
             me: status.member,
             commit: status.commit,
             list,
@@ -126,10 +129,17 @@ impl Steward {
             stalled: self.joins.stalled(list, &survey.reports, now),
             resting: &self.joins.resting(now),
             hashing_alike: self.inquest.hashing_alike,
-        });
-        let step = match decision {
+        };
+        let step = match Rules::STRICT.steward(&seen) {
             Ok(step) => step,
             Err(wait) => {
+                if seen.needs_an_entry()
+                    && self.stirred_at.is_none_or(|at| now - at > BETWEEN_STIRS)
+                {
+                    self.stirred_at = Some(now);
+                    // This question goes through the log, and changes nothing.
+                    let _ = run.api.auth_enabled().await;
+                }
                 let roster = list
                     .agreed_roster(&pods)
                     .filter(|roster| !roster.excludes(list.cluster));

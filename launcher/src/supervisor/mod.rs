@@ -17,7 +17,10 @@ use crate::pace::{Pace, Woken, doze};
 use crate::peers::Wake;
 use outside::Outside;
 
-const AT_REST: Duration = Duration::from_secs(1);
+const WAITING: Duration = Duration::from_secs(1);
+/// A member that serves is woken by its etcd's exit, a lost quorum, a new roster and word of a
+/// restore. That leaves to the clock only its disk's room and its certificates.
+const SERVING: Duration = Duration::from_secs(5);
 /// etcd rereads the hosts file only every 5 s, so it pays to fill it before etcd's first look.
 const FIRST_SURVEY: Duration = Duration::from_millis(300);
 
@@ -31,6 +34,8 @@ struct Supervisor<'a> {
     index_read_at: Option<Instant>,
     /// The volume was found to hold another pod's member, so it runs only on a quorum's word.
     misplaced: bool,
+    /// The last turn found a member that serves, and no restore.
+    at_rest: bool,
 }
 
 /// Returns only on a fault that no retry can cure.
@@ -43,6 +48,7 @@ pub async fn supervise(node: &Arc<Node>) -> anyhow::Error {
         repeats: transport::log::Repeats::new(),
         index_read_at: None,
         misplaced: false,
+        at_rest: false,
     };
     let size = node.roster().map_or(0, |roster| roster.size);
     let _ = tokio::time::timeout(
@@ -51,7 +57,7 @@ pub async fn supervise(node: &Arc<Node>) -> anyhow::Error {
     )
     .await;
 
-    let mut pace = Pace::new(Duration::from_millis(50), AT_REST);
+    let mut pace = Pace::new(Duration::from_millis(50), WAITING);
     loop {
         if let Err(fatal) = supervisor.reap().await {
             return fatal;
@@ -70,8 +76,14 @@ pub async fn supervise(node: &Arc<Node>) -> anyhow::Error {
         if was_running != run.is_some() {
             pace.reset();
         }
+        let pause = if supervisor.at_rest {
+            SERVING
+        } else {
+            pace.pause()
+        };
         tokio::select! {
-            woken = doze(pace.pause(), &node.supervisor_bell) => if woken == Woken::ByBell { pace.reset() },
+            woken = doze(pause, &node.supervisor_bell) => if woken == Woken::ByBell { pace.reset() },
+            () = node.peers.restore_bell.notified() => pace.reset(),
             () = ended => pace.reset(),
         }
     }
@@ -81,6 +93,7 @@ impl Supervisor<'_> {
     /// Observe, decide, act.
     async fn turn(&mut self) -> Result<()> {
         let node = self.node;
+        self.at_rest = false;
         crate::restore::tend(node);
         let (volume, unusable) = node.volume();
         let (prepared, roster) = (node.disk.prepared(), node.roster());
@@ -141,6 +154,9 @@ impl Supervisor<'_> {
             recognized: outside.survey.recognizes(node.names.me, &node.instance),
         });
 
+        self.at_rest = own_list.is_some()
+            && decision == Ok(Step::Run)
+            && roster.is_some_and(|it| it.restore.is_none());
         match decision {
             Ok(Step::Run) if self.misplaced && outside.list.is_none() => Ok(()),
             Ok(step) => {

@@ -60,7 +60,7 @@ async fn a_client_that_is_silent_or_trickles_is_dropped() {
     let tls = start(
         Router::new(),
         ServerTls::Mutual {
-            dir: "unread".into(),
+            files: transport::Mounted::new("unread").into(),
             name: NAME.into(),
         },
     )

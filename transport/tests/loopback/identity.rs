@@ -52,7 +52,7 @@ async fn start_with(files: &[String; 3]) -> (Target, TempDir) {
         start(
             Router::new(),
             ServerTls::Mutual {
-                dir: dir.path().into(),
+                files: transport::Mounted::new(dir.path()).into(),
                 name: NAME.into(),
             },
         )
@@ -135,7 +135,7 @@ async fn replaced_files_count_from_the_next_connection() {
     probe_as(&target, &after).await.unwrap();
     probe_as(&target, &before).await.unwrap_err();
 
-    let loaded = Credentials::load(dir.path()).unwrap();
+    let loaded = transport::Mounted::new(dir.path()).load().unwrap();
     assert_eq!(loaded.ca_digest(), transport::digest(new.pem().as_bytes()));
     assert!(loaded.is_accepted_by((old.pem() + &new.pem()).as_bytes()));
     assert!(!loaded.is_accepted_by(old.pem().as_bytes()));

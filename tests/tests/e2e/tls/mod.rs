@@ -36,7 +36,7 @@ impl Mounted {
     }
 
     pub fn credentials(&self) -> Result<Credentials> {
-        Ok(Credentials::load(self.0.path())?)
+        Ok(transport::Mounted::new(self.0.path()).load()?)
     }
 }
 
