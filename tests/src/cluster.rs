@@ -6,10 +6,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Event;
-use kube::api::{
-    ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams,
-    PostParams,
-};
+use kube::api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client, Resource};
 use serde_json::{Value, json};
 use transport::Credentials;
@@ -18,7 +15,7 @@ use crate::etcd::ClientTls;
 use crate::pods::is_serving;
 use crate::status::Condition;
 use crate::watch::PodWatch;
-use crate::{Status, Test, wait};
+use crate::{Status, resources, wait};
 
 /// Pods are named by their ordinal throughout.
 #[derive(Clone)]
@@ -36,13 +33,13 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub(crate) fn new(test: &Test, name: &str) -> Self {
+    pub(crate) fn new(client: Client, watch: Arc<PodWatch>, namespace: &str, name: &str) -> Self {
         Self {
             name: name.to_owned(),
-            namespace: test.namespace.clone(),
+            namespace: namespace.to_owned(),
             context: None,
-            client: test.client.clone(),
-            watch: test.watch.clone(),
+            client,
+            watch,
             tls: ClientTls::Secret(format!("{name}-client")),
             login: None,
             last_credentials: Arc::default(),
@@ -57,12 +54,7 @@ impl Cluster {
 
     /// The API of this namespace's EtcdClusters.
     pub fn objects(&self) -> Api<DynamicObject> {
-        let kind = GroupVersionKind::gvk("etcdlauncher.io", "v1alpha1", "EtcdCluster");
-        Api::namespaced_with(
-            self.client.clone(),
-            &self.namespace,
-            &ApiResource::from_gvk(&kind),
-        )
+        resources(&self.client, &self.namespace, "EtcdCluster")
     }
 
     /// The EtcdCluster of this name with the given spec.

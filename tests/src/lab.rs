@@ -11,7 +11,7 @@ use tokio::process::Command;
 /// The lab's control script.
 pub const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/lab/lab");
 /// The root of the repository.
-pub const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 /// The tested etcd releases, oldest first.
 pub const ETCD_VERSIONS: [&str; 3] = ["3.5.36", "3.6.17", "3.7.4"];
 /// The release that a cluster gets when its spec names none.

@@ -28,6 +28,7 @@ mod outside;
 pub mod plain;
 mod pods;
 mod process;
+mod resources;
 pub mod soak;
 mod standalone;
 pub mod status;
@@ -44,8 +45,9 @@ mod writer;
 pub use cluster::Cluster;
 pub use etcd::{Member, call, connect};
 pub use faults::Block;
-pub use history::Configuration;
+
 pub use process::{Frozen, Process, Signal};
+pub use resources::resources;
 pub use status::Status;
 pub use test::{Test, exclusive, shared};
 pub use turn::Access;

@@ -16,7 +16,6 @@ use tokio::time::timeout;
 use transport::Target;
 
 use crate::Cluster;
-use crate::etcd::ClientTls;
 use crate::watch::PodWatch;
 
 const DEADLINE: Duration = Duration::from_secs(20);
@@ -30,16 +29,10 @@ impl Cluster {
         };
         let config = Config::from_kubeconfig(&options).await;
         let client = Client::try_from(config.with_context(|| format!("reading {context}"))?)?;
+        let watch = Arc::new(PodWatch::start(Api::namespaced(client.clone(), namespace)));
         Ok(Self {
-            name: name.to_owned(),
-            namespace: namespace.to_owned(),
-            watch: Arc::new(PodWatch::start(Api::namespaced(client.clone(), namespace))),
-            client,
             context: Some(context.to_owned()),
-            tls: ClientTls::Secret(format!("{name}-client")),
-            login: None,
-            last_credentials: Arc::default(),
-            may_restart: Arc::default(),
+            ..Self::new(client, watch, namespace, name)
         })
     }
 

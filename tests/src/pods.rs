@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::{ContainerStatus, PersistentVolumeClaim, Pod};
 use kube::ResourceExt;
 use kube::api::{DeleteParams, ListParams, LogParams};
 
+use crate::volumes::directory_of;
 use crate::{Cluster, lab, wait};
 
 /// Whether a Service would send clients to this pod.
@@ -86,7 +87,7 @@ impl Cluster {
         .await
     }
 
-    pub async fn is_pod_ready(&self, ordinal: usize) -> Result<bool> {
+    async fn is_pod_ready(&self, ordinal: usize) -> Result<bool> {
         Ok(is_serving(&self.pod(ordinal).await?))
     }
 
@@ -187,14 +188,7 @@ impl Cluster {
 
     /// The pod's volume on this host. etcd's data directory is `data` within it.
     pub async fn volume(&self, ordinal: usize) -> Result<PathBuf> {
-        let name = self
-            .claim(ordinal)
-            .await?
-            .spec
-            .and_then(|it| it.volume_name);
-        Ok(lab::dir()
-            .join("volumes")
-            .join(name.context("the claim is not bound")?))
+        directory_of(self.claim(ordinal).await?)
     }
 
     /// Deletes the pod gracefully, and waits until that pod is gone. Its successor may not exist yet.

@@ -3,11 +3,11 @@
 use std::fs;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::process::Pid;
 pub use rustix::process::Signal;
 
-use crate::Cluster;
+use crate::{Cluster, wait};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Process {
@@ -15,6 +15,29 @@ pub struct Process {
 }
 
 impl Process {
+    /// Those of a container, whose ID is as in its pod's status.
+    pub fn all_in(container: &str) -> Result<impl Iterator<Item = Process>> {
+        let (_, id) = container
+            .split_once("://")
+            .context("the container has not started")?;
+        let is_inside = move |pid: &i32| {
+            fs::read_to_string(format!("/proc/{pid}/cgroup")).is_ok_and(|it| it.contains(id))
+        };
+        let pids = fs::read_dir("/proc")?
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        Ok(pids.filter(is_inside).map(|pid| Process { pid }))
+    }
+
+    /// Sends SIGKILL, and waits until it is dead.
+    pub async fn kill(self) -> Result<()> {
+        self.signal(Signal::KILL)?;
+        wait("a process to die", async || {
+            ensure!(!self.is_alive(), "{self:?} is alive");
+            Ok(())
+        })
+        .await
+    }
+
     pub fn signal(self, signal: Signal) -> Result<()> {
         let pid = Pid::from_raw(self.pid).context("not a process ID")?;
         rustix::process::kill_process(pid, signal).with_context(|| format!("signalling {self:?}"))
@@ -99,24 +122,9 @@ impl Cluster {
     }
 
     async fn process(&self, ordinal: usize, name: &str) -> Result<Process> {
-        let id = self
-            .container(ordinal)
-            .await?
-            .container_id
-            .unwrap_or_default();
-        let (_, id) = id
-            .split_once("://")
-            .context("the container has not started")?;
-        let in_container =
-            |pid| fs::read_to_string(format!("/proc/{pid}/cgroup")).is_ok_and(|it| it.contains(id));
-        fs::read_dir("/proc")?
-            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-            .map(|pid| Process { pid })
-            .find(|it| {
-                in_container(it.pid)
-                    && it.status("Name").is_ok_and(|it| it == name)
-                    && it.is_alive()
-            })
+        let container = self.container(ordinal).await?.container_id;
+        Process::all_in(&container.unwrap_or_default())?
+            .find(|it| it.status("Name").is_ok_and(|it| it == name) && it.is_alive())
             .with_context(|| format!("no {name} runs in {}", self.pod_name(ordinal)))
     }
 }

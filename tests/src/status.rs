@@ -29,8 +29,7 @@ pub struct MemberStatus {
     pub id: Option<String>,
     pub role: Option<String>,
     pub healthy: bool,
-    pub version: Option<String>,
-    pub node: Option<String>,
+
     pub reason: String,
     pub message: String,
     pub since: Option<String>,

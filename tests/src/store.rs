@@ -1,18 +1,18 @@
 //! Places for backups: a claim, and a real S3 server.
 
-mod resources;
 mod s3;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::api::PostParams;
 use serde_json::{Value, json};
 
-use crate::{Test, lab};
-pub use resources::{condition, says};
+use crate::Test;
+pub use crate::resources::{condition, says};
+use crate::volumes::directory_of;
 pub use s3::S3;
 
 /// The paths of all files under a directory, relative to it and in order.
@@ -45,10 +45,6 @@ impl Test {
 
     /// Where the claim of [`Self::claim_store`] is on this host, once a pod has used it.
     pub async fn claim_directory(&self) -> Result<PathBuf> {
-        let claim = self.api::<PersistentVolumeClaim>().get("backups").await?;
-        let volume = claim.spec.and_then(|it| it.volume_name);
-        Ok(lab::dir()
-            .join("volumes")
-            .join(volume.context("the claim is not bound")?))
+        directory_of(self.api::<PersistentVolumeClaim>().get("backups").await?)
     }
 }

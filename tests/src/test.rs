@@ -145,7 +145,12 @@ impl Test {
 
     /// A handle on the pods of a StatefulSet, which need not exist yet or have an EtcdCluster.
     pub fn cluster(&self, name: &str) -> Cluster {
-        Cluster::new(self, name)
+        Cluster::new(
+            self.client.clone(),
+            self.watch.clone(),
+            &self.namespace,
+            name,
+        )
     }
 
     /// The API of one kind of object in this namespace.

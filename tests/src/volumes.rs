@@ -1,12 +1,22 @@
 //! Volumes that a test hands out itself, to decide when a pod can start.
 
-use anyhow::Result;
-use k8s_openapi::api::core::v1::PersistentVolume;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::Api;
 use kube::api::PostParams;
 use serde_json::json;
 
 use crate::{Cluster, lab};
+
+/// Where a claim's volume is on this host.
+pub(crate) fn directory_of(claim: PersistentVolumeClaim) -> Result<PathBuf> {
+    let name = claim.spec.and_then(|it| it.volume_name);
+    Ok(lab::dir()
+        .join("volumes")
+        .join(name.context("the claim is not bound")?))
+}
 
 impl Cluster {
     /// A storage class with no volumes: each pod stays Pending until [`Self::provide_volume`].

@@ -14,7 +14,7 @@ use transport::{PEER_PORT, REPORT_PORT};
 
 use super::schedule::{Fault, Kind, Round};
 use crate::pods::ip_of;
-use crate::{Cluster, Signal, Test, call, wait};
+use crate::{Cluster, Test, call, wait};
 
 /// A read that takes longer is not coming back soon: etcd would sit on it for 7 s.
 const READ_DEADLINE: Duration = Duration::from_secs(1);
@@ -119,12 +119,7 @@ async fn read(cluster: &Cluster, pod: usize) -> Result<Client> {
 async fn kill_etcd(cluster: &Cluster, pod: usize) -> Result<()> {
     // The pod's status can lag a container that serves already.
     let etcd = wait("etcd's process", async || cluster.etcd(pod).await).await?;
-    etcd.signal(Signal::KILL)?;
-    wait("etcd to die", async || {
-        ensure!(!etcd.is_alive(), "it is alive");
-        Ok(())
-    })
-    .await
+    etcd.kill().await
 }
 
 /// Blocks by port, so that a peer that returns at a new address is cut off too, and clients are not.

@@ -1,7 +1,7 @@
 //! The controller's own life: takeovers, upgrades, and coming back to a restored namespace.
 
-use e2e::Process;
 use e2e::prelude::*;
+use e2e::{Frozen, Process};
 
 use crate::support::edits::{uids, wait_reason};
 use crate::support::placement::{controller_field, process_in};
@@ -26,14 +26,6 @@ async fn process_of(pod: &str) -> Result<Process> {
     process_in(&id)
 }
 
-struct Frozen(Process);
-
-impl Drop for Frozen {
-    fn drop(&mut self) {
-        self.0.signal(Signal::CONT).ok();
-    }
-}
-
 #[test]
 fn alone_the_other_replica_takes_over_and_restarts_nothing() {
     e2e::exclusive(async |test| {
@@ -53,8 +45,7 @@ fn alone_the_other_replica_takes_over_and_restarts_nothing() {
 
         // A killed one would be restarted by its kubelet, and carry on.
         let first = holder_after("").await?;
-        let frozen = Frozen(process_of(&first).await?);
-        frozen.0.signal(Signal::STOP)?;
+        let frozen = Frozen::new(process_of(&first).await?)?;
         demo.resize(2).await?;
         let second = holder_after(&first).await?;
         drop(frozen);
@@ -72,8 +63,7 @@ fn alone_the_other_replica_takes_over_and_restarts_nothing() {
         .await?;
 
         // Under a frozen successor, only a release can empty the Lease.
-        let frozen = Frozen(process_of(&first).await?);
-        frozen.0.signal(Signal::STOP)?;
+        let frozen = Frozen::new(process_of(&first).await?)?;
         process_of(&second).await?.signal(Signal::TERM)?;
         wait("the Lease to be released", async || {
             let lease = controller_field("lease/etcd-controller", ".spec").await?;

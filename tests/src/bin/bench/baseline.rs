@@ -94,13 +94,24 @@ async fn scale(cluster: &Cluster, size: usize) -> Result<()> {
     Ok(())
 }
 
+/// One at a time, which is faster: two joiners that start together wait 7 s for each other's answer.
 pub async fn grow(cluster: &Cluster, size: usize) -> Result<()> {
     let mut leader = cluster.client(0).await?;
     for pod in 3..size {
+        wait_closely("the last joiner to start", async || {
+            let list = call(leader.member_list()).await?;
+            ensure!(
+                list.members().iter().all(|it| !it.name().is_empty()),
+                "it has not"
+            );
+            Ok(())
+        })
+        .await?;
         call(leader.member_add([peer_url(cluster, pod)], None)).await?;
+        expect_joiners(cluster, pod + 1).await?;
+        scale(cluster, pod + 1).await?;
     }
-    expect_joiners(cluster, size).await?;
-    scale(cluster, size).await
+    Ok(())
 }
 
 pub async fn shrink(cluster: &Cluster, size: usize) -> Result<()> {

@@ -59,7 +59,7 @@ impl Job {
         } else {
             test.enable_dns_cache().await?;
         }
-        let (mut watches, mut old) = (Vec::new(), None);
+        let (mut watches, mut old, mut writer) = (Vec::new(), None, None);
         match self {
             Job::Create => {}
             Job::Grow | Job::Shrink => subject.settle().await?,
@@ -72,6 +72,8 @@ impl Job {
             Job::LoseVolume | Job::LoseGigabyte => {
                 subject.settle().await?;
                 old = Some(cluster.member_id(VICTIM).await?);
+                // Without writes, a plain member that is sent a snapshot may never start to serve.
+                writer = Some(cluster.writer().await?);
             }
         }
         let timed = async {
@@ -84,11 +86,12 @@ impl Job {
             timed.await?
         };
         changed_at.set(Instant::now());
-        if let Some(old) = old {
+        if let Some((old, writer)) = old.zip(writer) {
             ensure!(
                 cluster.member_id(VICTIM).await? != old,
                 "no volume was lost"
             );
+            cluster.verify_on(&[VICTIM], &writer.stop()).await?;
         }
         Ok(taken)
     }

@@ -29,12 +29,7 @@ pub async fn halt(cluster: &Cluster, ordinal: usize) -> Result<Halted> {
     };
     halted.launcher.signal(Signal::STOP)?;
     if let Ok(etcd) = cluster.etcd(ordinal).await {
-        etcd.signal(Signal::KILL)?;
-        wait("etcd to die", async || {
-            ensure!(!etcd.is_alive(), "it runs");
-            Ok(())
-        })
-        .await?;
+        etcd.kill().await?;
     }
     Ok(halted)
 }

@@ -81,13 +81,7 @@ pub async fn controller_field(what: &str, path: &str) -> Result<String> {
 
 /// A process of the container with this ID from a pod's status.
 pub fn process_in(container: &str) -> Result<e2e::Process> {
-    let (_, id) = container.split_once("://").context("it has no container")?;
-    let pids = std::fs::read_dir("/proc")?;
-    let mut pids = pids.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    let is_inside = |pid: &i32| {
-        std::fs::read_to_string(format!("/proc/{pid}/cgroup")).is_ok_and(|it| it.contains(id))
-    };
-    Ok(e2e::Process {
-        pid: pids.find(is_inside).context("it has no process")?,
-    })
+    e2e::Process::all_in(container)?
+        .next()
+        .context("it has no process")
 }

@@ -1,11 +1,17 @@
 //! Asking for backups, schedules and restores, and waiting for their status.
 
 use anyhow::{Context, Result, ensure};
-use kube::Api;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PostParams};
+use kube::{Api, Client};
 use serde_json::{Value, json};
 
 use crate::{Test, wait};
+
+/// The API of one of our kinds in a namespace.
+pub fn resources(client: &Client, namespace: &str, kind: &str) -> Api<DynamicObject> {
+    let kind = GroupVersionKind::gvk("etcdlauncher.io", "v1alpha1", kind);
+    Api::namespaced_with(client.clone(), namespace, &ApiResource::from_gvk(&kind))
+}
 
 /// A condition in a status, or null.
 pub fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {
@@ -33,12 +39,7 @@ impl Test {
 
     /// The API of one of our kinds in this namespace.
     pub fn resources(&self, kind: &str) -> Api<DynamicObject> {
-        let kind = GroupVersionKind::gvk("etcdlauncher.io", "v1alpha1", kind);
-        Api::namespaced_with(
-            self.client.clone(),
-            &self.namespace,
-            &ApiResource::from_gvk(&kind),
-        )
+        resources(&self.client, &self.namespace, kind)
     }
 
     /// Creates one of our resources, for the cluster `demo` unless the spec names another.
