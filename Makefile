@@ -3,7 +3,7 @@
 REGISTRY ?= localhost
 export REGISTRY PROFILE
 
-.PHONY: help images etcd-images release publish manifests check test test-long test-guest demo bench bench-backup soak lab reload e2e
+.PHONY: help images etcd-images release publish manifests check test test-long test-guest demo bench bench-lab bench-fleet bench-backup soak endurance lab reload e2e
 .NOTPARALLEL:
 
 help:
@@ -35,14 +35,23 @@ given = $(filter command,$(origin $1))
 demo: ## resize a cluster under load, in the lab or in a cluster of yours [CONTEXT=.. REGISTRY=..]
 	@exec scripts/demo $(if $(call given,CONTEXT),--context "$$CONTEXT") $(if $(call given,REGISTRY),--registry "$$REGISTRY") $(ARGS)
 
+bench: ## run the three benchmarks below, in about an hour [ARGS='--rounds 5']
+bench: bench-lab bench-fleet bench-backup
+
+bench-lab: ## measure times, throughput and the launcher at rest, in the lab [ARGS=--help]
+	@PROFILE=$(or $(PROFILE),release) scripts/with-lab bench $(ARGS)
+
+bench-fleet: ## measure the controller with many clusters, without a lab [ARGS='--rounds 5 --sizes 10,100,1000']
+	@scripts/bench-fleet $(ARGS)
+
 bench-backup: ## measure backups and restores, without a lab [ARGS='--rounds 5 --sizes 100,1000']
 	@scripts/bench-backup $(ARGS)
 
-bench: bench-backup ## run the benchmarks [ARGS='--rounds 5']
-	@PROFILE=$(or $(PROFILE),release) scripts/with-lab bench $(ARGS)
-
 soak: ## run seeded random faults [FAULTS=200] [SEED=..] [ARGS=--help]
 	@scripts/with-lab soak $(ARGS)
+
+endurance: ## check that launchers leak nothing under faults, without a lab [ARGS='--minutes 60 --seed N']
+	@exec scripts/endurance $(ARGS)
 
 test-long: ## the end-to-end tests and model checks that do not fit into CI
 	cargo test --locked --workspace --test invariants -- --ignored

@@ -75,9 +75,11 @@ static_binary() {
 }
 
 need_registry() {
-    [[ ${REGISTRY:=localhost} =~ ^[a-z0-9][a-z0-9._:/-]*$ && $REGISTRY != */ && $REGISTRY != *://* ]] ||
+    [[ ${REGISTRY:=localhost} =~ ^[a-z0-9][a-z0-9._:/-]*$ && $REGISTRY != */ && $REGISTRY != *//* ]] ||
         die "REGISTRY must look like registry.example.com/team, not '$REGISTRY'"
 }
+
+host_architecture() { uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/'; }
 
 version() { sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml; }
 

@@ -1,5 +1,5 @@
-//! Bounds how many passes are at work at once, and with that the controller's memory: after a
-//! restart, or when a node fails, every cluster is due at the same moment.
+//! Paces the passes, each of which takes memory: after a restart, or when a node fails, every
+//! cluster is due at the same moment.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 
 const SEATS: usize = 8;
 /// A pass that takes longer is waiting for somebody. It goes on without its seat, so that clusters
-/// that do not answer hold up no others for long.
+/// that do not answer hold up no others for long. Such passes are bounded only by their deadlines.
 const LONGEST_STAY: Duration = Duration::from_millis(100);
 
 /// Edits have seats of their own, and so never queue behind polls.

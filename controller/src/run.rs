@@ -147,6 +147,7 @@ async fn serve_scope(
 ) {
     let (wake, woken) = mpsc::unbounded_channel();
     let cache = Arc::new(Cache::start(&context.client, namespace.as_deref(), wake).await);
+    context.nodes.first_answer().await;
     context.metrics.follow(cache.clone());
     unlisted.fetch_sub(1, Ordering::Relaxed);
     tasks::dispatch(context, cache, woken, node_changes, leading).await;

@@ -21,7 +21,7 @@ use crate::reconcile::{self, Context};
 
 /// The least time between two passes of one task, which gathers a burst of events into one.
 const BREATH: Duration = Duration::from_millis(20);
-/// For this long after an edit, the passes that carry it out go ahead of polls.
+/// For this long after an edit or a restore, the passes that carry it out go ahead of polls.
 const EDIT_LASTS: Duration = Duration::from_secs(30);
 
 /// A replica that does not lead only keeps its cache, to start from when it takes over.
@@ -125,6 +125,11 @@ impl Task {
         })
     }
 
+    fn has_open_restore(&self) -> bool {
+        let restores = (self.cache.restores).of_cluster(&self.names.namespace, &self.names.cluster);
+        (restores.iter().flat_map(|it| &it.0)).any(|it| !it.phase().is_over())
+    }
+
     /// Looks after one resource until it is gone, or another has taken its name.
     async fn tend_cluster(self) {
         let uid = self.cluster().and_then(|cluster| cluster.uid());
@@ -132,7 +137,7 @@ impl Task {
         tokio::time::sleep(BREATH).await;
         loop {
             let is_edited = || {
-                if self.has_unseen_edit() {
+                if self.has_unseen_edit() || self.has_open_restore() {
                     edited_at = Some(Instant::now());
                 }
                 edited_at.is_some_and(|at| at.elapsed() < EDIT_LASTS)
@@ -177,8 +182,11 @@ impl Task {
         let (context, cache, names) = (&self.context, &self.cache, &self.names);
         let mut memory = backups::Memory::default();
         tokio::time::sleep(BREATH).await;
-        while self.is_due(Kind::Backups) {
+        loop {
             let seat = context.admission.seat(&self.bell, || false).await;
+            if !self.is_due(Kind::Backups) {
+                break;
+            }
             let start = Instant::now();
             let wait = seat
                 .run(|| backups::reconcile(context, cache, names, &mut memory))

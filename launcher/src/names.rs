@@ -7,6 +7,11 @@ use membership::Ordinal;
 
 use crate::netconf::{ResolvConf, parse_hosts};
 
+/// A name of such letters needs no escape in a URL or in etcd's lists.
+pub fn is_plain(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || "-._".contains(letter)
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Names {
     pub me: Ordinal,

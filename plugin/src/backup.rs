@@ -74,7 +74,7 @@ fn progress(backup: Option<&EtcdBackup>) -> Progress {
         return Progress::Failed("the EtcdBackup has been deleted".into());
     };
     let news = backups::news_of(backup);
-    match backups::phase(backup) {
+    match backup.phase() {
         Phase::Succeeded => Progress::Done,
         Phase::Failed => Progress::Failed(format!("the backup failed: {news}")),
         Phase::Pending | Phase::Running => Progress::Waiting(news),

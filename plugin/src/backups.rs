@@ -18,12 +18,8 @@ pub fn run(cluster: &Cluster, kubectl: &Kubectl, format: Option<Format>) -> Resu
     output::result(format, &list, &describe(cluster, &known, Timestamp::now()))
 }
 
-pub fn phase(backup: &EtcdBackup) -> Phase {
-    backup.status.as_ref().map_or(Phase::Pending, |it| it.phase)
-}
-
 pub fn is_good(backup: &EtcdBackup) -> bool {
-    phase(backup) == Phase::Succeeded
+    backup.phase() == Phase::Succeeded
 }
 
 /// When it ended, or else when it was asked for.

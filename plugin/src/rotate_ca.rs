@@ -1,15 +1,13 @@
 //! `rotate-ca`: raises `spec.tls.caRevision`.
 
 use anyhow::{Result, ensure};
-use etcd_controller::api::{Span, TlsMode};
+use etcd_controller::api::{Span, Tls, TlsMode};
 use serde_json::{Value, json};
 
 use crate::change::{self, Change, Progress};
 use crate::cluster::{API_VERSION, CLUSTERS, Cluster, Which};
 use crate::kubectl::Kubectl;
 use crate::output::{self, Format, tell};
-
-const DEFAULT_OVERLAP: &str = "168h";
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -56,7 +54,8 @@ pub fn run(args: &Args, kubectl: &Kubectl, format: Option<Format>) -> Result<()>
 }
 
 fn overlap(cluster: &Cluster) -> Span {
-    (cluster.spec().tls.ca_overlap.clone()).unwrap_or(Span(DEFAULT_OVERLAP.into()))
+    let default = || Span(format!("{}h", Tls::DEFAULT_OVERLAP_HOURS));
+    (cluster.spec().tls.ca_overlap.clone()).unwrap_or_else(default)
 }
 
 fn is_zero(span: &Span) -> bool {

@@ -96,14 +96,18 @@ power_off() {
     drop_cgroups "node$1"
 }
 
+# images_of NODE VERB...
+images_of() {
+    ctr -a "/proc/$(init_of "node$1")/root/run/containerd/containerd.sock" -n k8s.io images "${@:2}" >/dev/null
+}
+
 load() {
     local n archive job jobs=()
     for archive; do [[ -f $archive ]] || die "there is no image archive $archive"; done
     for n in "${NODES[@]}"; do is_on "$n" || die "node $n is off; images are loaded into all nodes or none"; done
     for n in "${NODES[@]}"; do
         for archive; do
-            ctr -a "/proc/$(init_of "node$n")/root/run/containerd/containerd.sock" \
-                -n k8s.io images import "$archive" >/dev/null
+            images_of "$n" import "$archive"
         done &
         jobs+=($!)
     done
@@ -113,8 +117,5 @@ load() {
 # tag IMAGE NAME
 tag() {
     local n
-    for n in "${NODES[@]}"; do
-        ctr -a "/proc/$(init_of "node$n")/root/run/containerd/containerd.sock" \
-            -n k8s.io images tag --force "$1" "$2" >/dev/null
-    done
+    for n in "${NODES[@]}"; do images_of "$n" tag --force "$1" "$2"; done
 }

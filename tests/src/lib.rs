@@ -45,7 +45,6 @@ mod writer;
 pub use cluster::Cluster;
 pub use etcd::{Member, call, connect};
 pub use faults::Block;
-
 pub use process::{Frozen, Process, Signal};
 pub use resources::resources;
 pub use status::Status;

@@ -15,17 +15,21 @@ pub struct Process {
 }
 
 impl Process {
+    pub fn all() -> Result<impl Iterator<Item = Process>> {
+        let pids = fs::read_dir("/proc")?
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        Ok(pids.map(|pid| Process { pid }))
+    }
+
     /// Those of a container, whose ID is as in its pod's status.
     pub fn all_in(container: &str) -> Result<impl Iterator<Item = Process>> {
         let (_, id) = container
             .split_once("://")
             .context("the container has not started")?;
-        let is_inside = move |pid: &i32| {
+        let is_inside = move |Process { pid }: &Process| {
             fs::read_to_string(format!("/proc/{pid}/cgroup")).is_ok_and(|it| it.contains(id))
         };
-        let pids = fs::read_dir("/proc")?
-            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        Ok(pids.filter(is_inside).map(|pid| Process { pid }))
+        Ok(Process::all()?.filter(is_inside))
     }
 
     /// Sends SIGKILL, and waits until it is dead.

@@ -68,6 +68,12 @@ pub struct EtcdBackupStatus {
     pub conditions: Vec<Condition>,
 }
 
+impl EtcdBackup {
+    pub fn phase(&self) -> Phase {
+        self.status.as_ref().map_or(Phase::Pending, |it| it.phase)
+    }
+}
+
 impl EtcdBackupStatus {
     /// The condition that says why it is in its phase.
     pub fn cause(&self) -> Option<&Condition> {

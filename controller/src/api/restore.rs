@@ -85,6 +85,12 @@ pub struct EtcdRestoreStatus {
     pub conditions: Vec<Condition>,
 }
 
+impl EtcdRestore {
+    pub fn phase(&self) -> Phase {
+        self.status.as_ref().map_or(Phase::Pending, |it| it.phase)
+    }
+}
+
 /// The rules for the [`BackupSource`] at the dotted path `at`.
 pub(super) fn backup_rules(at: &str) -> Vec<Rule> {
     let mut rules = vec![

@@ -204,6 +204,10 @@ pub struct Tls {
     pub ca_revision: Option<i64>,
 }
 
+impl Tls {
+    pub const DEFAULT_OVERLAP_HOURS: i32 = 168;
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ClientTls {

@@ -20,7 +20,7 @@ fn job_name(backup: &EtcdBackup) -> String {
 impl Pass<'_> {
     /// Leaves in `backup` what the API server now holds.
     pub(super) async fn advance(&mut self, backup: &mut EtcdBackup) {
-        if runs::phase(backup).is_over() && backup.annotations().contains_key(OUTCOME) {
+        if backup.phase().is_over() && backup.annotations().contains_key(OUTCOME) {
             return;
         }
         let before = backup.status.clone().unwrap_or_default();
@@ -172,7 +172,7 @@ impl Pass<'_> {
         for job in jobs::live(self.cache, self.names, Purpose::Backup) {
             let name = job.name_any();
             let is_spent = match backups.iter().find(|backup| job_name(backup) == name) {
-                Some(backup) => runs::phase(backup).is_over(),
+                Some(backup) => backup.phase().is_over(),
                 None => job.owner_references().is_empty(),
             };
             if is_spent {

@@ -18,7 +18,7 @@ impl Readers {
     pub fn of(cache: &Cache, namespace: &str) -> Readers {
         let (restores, clusters) = (cache.restores.all(), cache.clusters.all());
         let restores = (restores.iter().filter_map(|it| it.0.as_ref().ok()))
-            .filter(|it| !it.status.as_ref().is_some_and(|it| it.phase.is_over()))
+            .filter(|it| !it.phase().is_over())
             .filter_map(|it| Some((it.namespace()?, it.spec.source.backup.as_ref()?)));
         let clusters = (clusters.iter().filter_map(|it| it.0.as_ref().ok()))
             .filter(|it| it.status.as_ref().is_none_or(|it| it.cluster_id.is_none()))

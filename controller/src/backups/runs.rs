@@ -22,14 +22,6 @@ pub struct Run<'a> {
     pub upgrade: Option<&'a str>,
 }
 
-pub fn phase(backup: &EtcdBackup) -> Phase {
-    backup
-        .status
-        .as_ref()
-        .map(|it| it.phase)
-        .unwrap_or_default()
-}
-
 impl<'a> Run<'a> {
     pub fn of(backup: &'a EtcdBackup) -> Option<Run<'a>> {
         let annotation = |key| backup.annotations().get(key).map(String::as_str);
@@ -57,7 +49,7 @@ impl<'a> Run<'a> {
     }
 
     pub fn phase(&self) -> Phase {
-        phase(self.backup)
+        self.backup.phase()
     }
 
     pub fn status(&self) -> Option<&'a EtcdBackupStatus> {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::course::{self, Sight};
 use super::plan::{self, Plan};
 use super::readers::Readers;
-use super::runs::{self, Run};
+use super::runs::Run;
 use super::timetable::Timetable;
 use super::{Note, Reason, upgrade};
 use crate::api::{
@@ -399,7 +399,7 @@ fn an_upgrade_waits_for_a_backup_that_was_started_for_it() {
     world.end(60, receipt("a", json!({})));
     assert!(wait(&world).is_some());
     for _ in 0..2 {
-        world.backups.retain(|it| runs::phase(it) != Phase::Failed);
+        world.backups.retain(|it| it.phase() != Phase::Failed);
         assert_eq!(world.pass(60).unwrap(), "s-upgrade-k");
         world.end(60, Outcome::Failed("no bucket".into()));
         assert_eq!(world.pass(60), None);

@@ -12,7 +12,7 @@ use k8s_openapi::api::batch::v1::Job;
 use kube::ResourceExt;
 
 use crate::kubernetes::cache::Cache;
-use crate::names::{CLUSTER_LABEL, COMPONENT_LABEL, Names};
+use crate::names::{COMPONENT_LABEL, Names};
 
 pub use obstacle::{Obstacle, ObstacleKind, obstacle};
 pub use outcome::{Outcome, outcome, waiting_since};
@@ -37,11 +37,9 @@ pub fn name(stem: &str, identity: &str) -> String {
 
 /// A cluster's Jobs of one purpose that are not being deleted.
 pub fn live(cache: &Cache, names: &Names, purpose: Purpose) -> Vec<Arc<Job>> {
-    let mut jobs = cache.jobs.starting_with(&names.namespace, "");
+    let mut jobs = cache.jobs.of_cluster(&names.namespace, &names.cluster);
     jobs.retain(|job| {
-        let label = |key| job.labels().get(key).map(String::as_str);
-        label(CLUSTER_LABEL) == Some(&names.cluster)
-            && label(COMPONENT_LABEL) == Some(purpose.component())
+        job.labels().get(COMPONENT_LABEL).map(String::as_str) == Some(purpose.component())
             && job.metadata.deletion_timestamp.is_none()
     });
     jobs

@@ -1,24 +1,35 @@
 //! The nodes, if we may read them. Without them no member is ever evicted.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
 use kube::runtime::watcher;
 use kube::{Api, Client, ResourceExt};
+use tokio::sync::watch;
 
 use super::store::Store;
 use super::watch::{Change, follow};
 
+const FIRST_ANSWER: Duration = Duration::from_secs(10);
+
 #[derive(Default)]
 pub struct Nodes {
     store: Store<Node>,
-    known: AtomicBool,
+    /// `None` until the API server has given the list, or refused it.
+    readable: watch::Sender<Option<bool>>,
 }
 
 impl Nodes {
     pub fn all(&self) -> Option<Vec<Arc<Node>>> {
-        self.known.load(Ordering::Acquire).then(|| self.store.all())
+        let is_readable = *self.readable.borrow() == Some(true);
+        is_readable.then(|| self.store.all())
+    }
+
+    /// A pass before this would tell users that we may not read nodes.
+    pub async fn first_answer(&self) {
+        let mut readable = self.readable.subscribe();
+        let _ = tokio::time::timeout(FIRST_ANSWER, readable.wait_for(Option::is_some)).await;
     }
 
     /// Runs for ever, and calls `changed` when a node comes, goes, fails or recovers.
@@ -36,10 +47,12 @@ impl Nodes {
             }
             Change::All(listing) => {
                 drop(self.store.listed(listing));
-                self.known.store(true, Ordering::Release);
+                self.readable.send_replace(Some(true));
                 changed();
             }
-            Change::Forbidden => self.known.store(false, Ordering::Release),
+            Change::Forbidden => {
+                self.readable.send_replace(Some(false));
+            }
         };
         follow(Api::all(client), watcher::Config::default(), take).await;
     }

@@ -42,7 +42,7 @@ impl Lifetimes {
         Self {
             ca: get(&tls.ca_lifetime, 87_600).max(shortest),
             leaf: get(&tls.certificate_lifetime, 8_760).max(shortest),
-            overlap: get(&tls.ca_overlap, 168),
+            overlap: get(&tls.ca_overlap, Tls::DEFAULT_OVERLAP_HOURS),
         }
     }
 }

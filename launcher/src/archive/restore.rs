@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::endpoint::Endpoint;
 use super::{Limit, fetch};
+use crate::names::is_plain;
 
 const WORKSHOP: &str = ".restore-";
 
@@ -50,7 +51,6 @@ pub struct Options {
 
 /// etcdutl reads the name and the URL out of one list, which has no escapes.
 fn member_name(text: &str) -> Result<String, &'static str> {
-    let is_plain = |it: char| it.is_ascii_alphanumeric() || ".-_".contains(it);
     (!text.is_empty() && text.chars().all(is_plain))
         .then(|| text.to_owned())
         .ok_or("expected letters, digits, '.', '-' and '_'")

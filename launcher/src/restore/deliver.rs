@@ -20,6 +20,7 @@ use transport::log::Repeats;
 use transport::{REPORT_PORT, Target};
 
 use super::receive::ROUTE;
+use crate::names::is_plain;
 use crate::node::lock;
 use crate::runtime;
 use crate::secrets::{Secrets, mounted};
@@ -53,10 +54,6 @@ pub struct Options {
 
     #[command(flatten)]
     store: StoreOptions,
-}
-
-fn is_plain(letter: char) -> bool {
-    letter.is_ascii_alphanumeric() || "-._".contains(letter)
 }
 
 fn order(text: &str) -> Result<String, &'static str> {

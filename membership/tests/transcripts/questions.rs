@@ -3,7 +3,8 @@
 use std::fmt::Debug;
 
 use membership::{
-    Etcd, Ordinal, Roster, Rules, eviction, probes, restore, rollout, size, start, steward,
+    Etcd, MemberList, Ordinal, Roster, Rules, eviction, probes, restore, rollout, size, start,
+    steward,
 };
 
 use crate::world::{World, ordinal};
@@ -13,6 +14,7 @@ impl World {
         let answer = match question {
             ["start", pod] => self.start(ordinal(pod)),
             ["steward"] => self.steward(),
+            ["entry"] => return self.entry().into(),
             ["size"] => self.size(),
             ["eviction"] => self.eviction(),
             ["rollout"] => self.rollout(),
@@ -43,20 +45,35 @@ impl World {
         Rules::STRICT.start(&seen).map(words).map_err(words)
     }
 
-    fn steward(&mut self) -> Result<String, String> {
-        let list = self.list().expect("a steward needs a quorum");
+    fn leader(&self) -> Ordinal {
         let leader = self.pods.iter().find(|(_, pod)| pod.leads());
-        let leader = *leader.expect("a steward needs a leader").0;
-        let seen = steward::Observation {
-            me: list.at(leader).unwrap().id,
+        *leader.expect("a steward needs a leader").0
+    }
+
+    fn seen_by_steward<'a>(&'a self, list: &'a MemberList) -> steward::Observation<'a> {
+        steward::Observation {
+            me: list.at(self.leader()).unwrap().id,
             commit: self.commit,
-            list: &list,
+            list,
             pods: &self.pods,
             stalled: self.stalled,
             resting: &self.resting,
             hashing_alike: self.hashing_alike,
-        };
-        let step = Rules::STRICT.steward(&seen).map_err(words)?;
+        }
+    }
+
+    fn entry(&self) -> &'static str {
+        let list = self.list().expect("a steward needs a quorum");
+        let is_needed = self.seen_by_steward(&list).needs_an_entry();
+        if is_needed { "needed" } else { "needless" }
+    }
+
+    fn steward(&mut self) -> Result<String, String> {
+        let (list, leader) = (
+            self.list().expect("a steward needs a quorum"),
+            self.leader(),
+        );
+        let step = (Rules::STRICT.steward(&self.seen_by_steward(&list))).map_err(words)?;
         let pod_of = |id| list.get(id).unwrap().pod.unwrap().to_string();
         match step {
             steward::Step::Remove { member, .. } => self.change(&["unlist", &member.to_string()]),

@@ -12,13 +12,6 @@ use crate::kubectl::Kubectl;
 use crate::output::{self, Format, tell};
 use crate::{backups, parallel, text};
 
-pub fn phase(restore: &EtcdRestore) -> Phase {
-    restore
-        .status
-        .as_ref()
-        .map_or(Phase::Pending, |it| it.phase)
-}
-
 pub fn news_of(restore: &EtcdRestore) -> String {
     backups::news(restore.status.as_ref().map_or(&[], |it| &it.conditions))
 }
@@ -31,7 +24,7 @@ fn resource(cluster: &Cluster, others: &[EtcdRestore], plan: &Plan, name: &str) 
              a new cluster starts from the backup in spec.bootstrap"
         )
     })?;
-    if let Some(other) = others.iter().find(|it| !phase(it).is_over()) {
+    if let Some(other) = others.iter().find(|it| !it.phase().is_over()) {
         let (news, other) = (news_of(other), crate::cluster::name(&other.metadata));
         let delete = cluster.kubectl(&format!("delete etcdrestore {other}"));
         bail!(
@@ -84,7 +77,7 @@ fn progress(restore: Option<&EtcdRestore>, cluster: &Cluster) -> Progress {
         return Progress::Failed("the EtcdRestore has been deleted".into());
     };
     let is_new = cluster.status().cluster_id.as_ref() != Some(&restore.spec.replaces);
-    match phase(restore) {
+    match restore.phase() {
         Phase::Pending | Phase::Running => Progress::Waiting(news_of(restore)),
         Phase::Failed => Progress::Failed(format!("the restore failed: {}", news_of(restore))),
         Phase::Succeeded if is_new && (cluster.is_ready() || lacks_only_the_dead(cluster)) => {

@@ -14,7 +14,7 @@ use crate::output::Format;
 use crate::stores::{Known, Place, StoreFlags};
 use crate::{backups, text};
 
-pub use course::{carry_out, news_of, phase};
+pub use course::{carry_out, news_of};
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("source").required(true))]

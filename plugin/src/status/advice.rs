@@ -8,7 +8,7 @@ use super::summary::Summary;
 use crate::cluster::{Cluster, name};
 use crate::controller::{self, Controller};
 use crate::recover::Remains;
-use crate::{backups, release, restore, text};
+use crate::{release, text};
 
 #[derive(Debug, Serialize)]
 pub struct Step {
@@ -47,7 +47,7 @@ pub fn advise(seen: &Seen<'_>, summary: &Summary<'_>) -> Vec<Step> {
             cluster.switch_off("hibernate"),
         )];
     }
-    let is_restoring = (summary.open_restore).is_some_and(|it| !restore::phase(it).is_over());
+    let is_restoring = (summary.open_restore).is_some_and(|it| !it.phase().is_over());
     if is_restoring {
         return steps;
     }
@@ -75,7 +75,7 @@ pub fn advise(seen: &Seen<'_>, summary: &Summary<'_>) -> Vec<Step> {
         }
         _ => {}
     }
-    if let Some(backup) = (summary.later_backup).filter(|it| backups::phase(it) == Phase::Failed)
+    if let Some(backup) = (summary.later_backup).filter(|it| it.phase() == Phase::Failed)
         && has_quorum
     {
         let why = format!(

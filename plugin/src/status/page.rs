@@ -168,7 +168,7 @@ fn facts(seen: &Seen<'_>, summary: &Summary<'_>) -> String {
         facts += &labelled("Last restore", format!("{when}: {}", last.message));
     }
     if let Some(open) = summary.open_restore {
-        let (name, phase) = (name(&open.metadata), restore::phase(open));
+        let (name, phase) = (name(&open.metadata), open.phase());
         facts += &labelled(
             "Restore",
             format!("{name} is {phase:?}: {}", restore::news_of(open)),

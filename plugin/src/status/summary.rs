@@ -10,7 +10,7 @@ use super::Seen;
 use super::advice::{Step, advise};
 use crate::cluster::name;
 use crate::controller::Controller;
-use crate::{backups, members, restore, text};
+use crate::{backups, members, text};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -51,7 +51,7 @@ pub fn summarize<'a>(seen: &'a Seen<'a>) -> Summary<'a> {
     let (cluster, status) = (seen.cluster, seen.cluster.status());
     let known = seen.known.as_ref().ok();
     let is_open = |it: &&EtcdRestore| {
-        !restore::phase(it).is_over() || status.cluster_id.as_ref() == Some(&it.spec.replaces)
+        !it.phase().is_over() || status.cluster_id.as_ref() == Some(&it.spec.replaces)
     };
     let causes = [
         ("pods", seen.pods.as_ref().err()),

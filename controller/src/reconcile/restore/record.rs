@@ -48,7 +48,7 @@ async fn open(calls: Calls<'_>, cache: &Cache) -> Result<Vec<EtcdRestore>, Error
         .restores
         .naming(&calls.names.namespace, &calls.names.cluster)
     {
-        if restore.status.as_ref().is_some_and(|it| it.phase.is_over()) {
+        if restore.phase().is_over() {
             continue;
         }
         let member = restore.spec.source.member.as_ref();
