@@ -26,6 +26,7 @@ pub struct Node {
     pub names: Names,
     /// Tells this launcher from that of another pod of the same name.
     pub instance: String,
+    pub started: Instant,
     pub secrets: Secrets,
     pub disk: Disk,
     pub peers: Peers,
@@ -97,6 +98,7 @@ impl Node {
     ) -> Result<Node> {
         Ok(Node {
             instance: random_token()?,
+            started: Instant::now(),
             secrets,
             disk: Disk::new(options.volume.clone()),
             roster: Mutex::new(RosterFile::new(options.roster.clone())),

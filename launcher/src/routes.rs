@@ -36,6 +36,7 @@ pub fn reports(node: Arc<Node>) -> Router {
     Router::new()
         .route("/v1/report", get(report))
         .route("/v1/members", get(members))
+        .route("/v1/goodbye", post(goodbye))
         .route("/v1/defragment", post(defragment))
         .route(receive::ROUTE, post(receive::snapshot))
         .with_state(node)
@@ -104,6 +105,19 @@ async fn members(State(node): State<Arc<Node>>) -> Result<Json<MemberList>, Refu
         return Err(unavailable(probes::Unready::Foreign));
     }
     Ok(Json(list.clone()))
+}
+
+#[derive(Deserialize)]
+struct Goodbye {
+    from: String,
+    instance: String,
+}
+
+async fn goodbye(State(node): State<Arc<Node>>, Query(goodbye): Query<Goodbye>) -> StatusCode {
+    if let Some(pod) = node.names.ordinal_of(&goodbye.from) {
+        node.peers.take_goodbye(pod, goodbye.instance);
+    }
+    StatusCode::NO_CONTENT
 }
 
 #[derive(Deserialize)]

@@ -14,6 +14,10 @@ const HANDOVER_DEADLINE: Duration = Duration::from_secs(5);
 
 pub async fn stop(node: &Node) {
     node.state().stopping = true;
+    tokio::join!(stop_etcd(node), node.peers.say_goodbye(&node.instance));
+}
+
+async fn stop_etcd(node: &Node) {
     let Some(run) = node.running() else { return };
     // etcd would hand over too, but only after draining its clients for up to 7 s.
     match tokio::time::timeout(HANDOVER_DEADLINE, hand_over(node, &run)).await {

@@ -37,7 +37,8 @@ pub struct Observation<'a> {
 impl Observation<'_> {
     /// A member that has loaded a snapshot takes its applied index to be the old one until the next
     /// entry comes (etcd 3.5 to 3.7). Far enough behind, it refuses to publish its own name as one
-    /// of "too many requests", and serves nobody. In an idle cluster that lasts for ever.
+    /// of "too many requests", and serves nobody. In an idle cluster that lasts for ever. A hung
+    /// etcd looks the same from outside, and the entries do no harm.
     pub fn needs_an_entry(&self) -> bool {
         let hosts = self
             .list

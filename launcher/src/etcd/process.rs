@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::process::{Child, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -16,10 +17,13 @@ use super::{binary, limits, oom};
 /// synced all that it acknowledged, so killing it loses nothing.
 const STOP_GRACE: Duration = Duration::from_secs(1);
 const MAX_LINE: u64 = 64 * 1024;
+const SNAPSHOT_LOADED: &str = r#""msg":"applied snapshot""#;
 
 pub struct Process {
     pid: Pid,
     ending: watch::Receiver<Option<Ending>>,
+    snapshots: watch::Receiver<()>,
+    asked_to_stop: AtomicBool,
 }
 
 impl Process {
@@ -33,14 +37,20 @@ impl Process {
             .context("starting etcd")?;
         let pid = Pid::from_child(&child);
         let (sender, ending) = watch::channel(None);
+        let (loaded, snapshots) = watch::channel(());
         // A thread of its own, so that a stalled log collector cannot stall the probes.
         let watcher = std::thread::Builder::new()
-            .spawn(move || sender.send(Some(attend(child, kills_before))));
+            .spawn(move || sender.send(Some(attend(child, kills_before, &loaded))));
         if watcher.is_err() {
             let _ = kill_process(pid, Signal::KILL);
         }
         watcher.context("starting the thread that reads etcd's log")?;
-        Ok(Process { pid, ending })
+        Ok(Process {
+            pid,
+            ending,
+            snapshots,
+            asked_to_stop: AtomicBool::new(false),
+        })
     }
 
     pub fn has_ended(&self) -> bool {
@@ -64,7 +74,17 @@ impl Process {
             .unwrap_or_default()
     }
 
+    /// Waits for its first snapshot from the leader. False if it ends without one.
+    pub async fn loads_a_snapshot(&self) -> bool {
+        self.snapshots.clone().changed().await.is_ok()
+    }
+
+    pub fn was_asked_to_stop(&self) -> bool {
+        self.asked_to_stop.load(Ordering::Relaxed)
+    }
+
     pub async fn stop(&self) {
+        self.asked_to_stop.store(true, Ordering::Relaxed);
         self.signal(Signal::TERM);
         if tokio::time::timeout(STOP_GRACE, self.ended())
             .await
@@ -83,7 +103,7 @@ impl Process {
     }
 }
 
-fn attend(mut child: Child, kills_before: u64) -> Ending {
+fn attend(mut child: Child, kills_before: u64, loaded: &watch::Sender<()>) -> Ending {
     let mut evidence = Evidence::default();
     if let Some(log) = child.stderr.take() {
         let (mut log, mut line) = (BufReader::new(log), Vec::new());
@@ -95,6 +115,9 @@ fn attend(mut child: Child, kills_before: u64) -> Ending {
         {
             let _ = std::io::stderr().write_all(&line);
             evidence.note(&line);
+            if str::from_utf8(&line).is_ok_and(|line| line.contains(SNAPSHOT_LOADED)) {
+                loaded.send_replace(());
+            }
             line.clear();
         }
     }

@@ -6,8 +6,6 @@ use std::time::{Duration, Instant};
 
 use membership::{MAX_SIZE, Ordinal};
 
-use super::DEADLINE;
-
 /// A pod that is short of CPU misses a deadline now and then. Dropping its address for that would
 /// wake every loop, and add to the load.
 const SILENCE_BORNE: Duration = Duration::from_secs(10);
@@ -21,8 +19,9 @@ pub struct Book {
     /// From a caller, from another peer, or where the pod was before it fell silent.
     rumours: BTreeMap<Ordinal, IpAddr>,
     hints: BTreeMap<Ordinal, Vec<IpAddr>>,
-    /// The first and the latest search that have failed since a pod last answered.
-    misses: BTreeMap<Ordinal, (Instant, Instant)>,
+    missing_since: BTreeMap<Ordinal, Instant>,
+    /// The launcher of each pod that has last said goodbye.
+    departed: BTreeMap<Ordinal, String>,
 }
 
 impl Book {
@@ -60,7 +59,7 @@ impl Book {
 
     /// True if the hosts file must change.
     pub fn mark_found(&mut self, pod: Ordinal, address: IpAddr) -> bool {
-        self.misses.remove(&pod);
+        self.missing_since.remove(&pod);
         self.rumours.remove(&pod);
         self.found.insert(pod, address) != Some(address)
     }
@@ -73,9 +72,7 @@ impl Book {
         if found.is_some_and(|address| !tried.contains(&address)) {
             return false;
         }
-        let now = Instant::now();
-        let since = self.misses.get(&pod).map_or(now, |(first, _)| *first);
-        self.misses.insert(pod, (since, now));
+        let since = *self.missing_since.entry(pod).or_insert_with(Instant::now);
         let lost = found.filter(|_| stranger || since.elapsed() > SILENCE_BORNE);
         if let Some(address) = lost {
             self.found.remove(&pod);
@@ -85,19 +82,27 @@ impl Book {
     }
 
     pub fn missing_for(&self, pod: Ordinal) -> Duration {
-        (self.misses.get(&pod)).map_or(Duration::ZERO, |(first, _)| first.elapsed())
+        (self.missing_since.get(&pod)).map_or(Duration::ZERO, Instant::elapsed)
     }
 
-    /// Where the pod is, unless it has only just failed to answer there.
+    /// Only the launcher that holds the name can give it up.
+    pub fn take_goodbye(&mut self, pod: Ordinal, instance: String) {
+        if self.instances.get(&pod) == Some(&instance) {
+            self.departed.insert(pod, instance);
+        }
+    }
+
+    /// Where the pod is, unless the launcher there has said goodbye.
     pub fn holder(&self, pod: Ordinal) -> Option<IpAddr> {
-        let is_silent = (self.misses.get(&pod)).is_some_and(|(_, last)| last.elapsed() < DEADLINE);
-        self.found.get(&pod).copied().filter(|_| !is_silent)
+        let has_left =
+            (self.departed.get(&pod)).is_some_and(|it| self.instances.get(&pod) == Some(it));
+        self.found.get(&pod).copied().filter(|_| !has_left)
     }
 
     /// Drops what is remembered of a pod that is gone for good.
     pub fn forget(&mut self, pod: Ordinal) {
         self.rumours.remove(&pod);
-        self.misses.remove(&pod);
+        self.missing_since.remove(&pod);
     }
 }
 
@@ -116,18 +121,16 @@ mod tests {
     }
 
     #[test]
-    fn a_pod_holds_its_name_unless_it_has_just_failed_to_answer() {
+    fn a_launcher_holds_its_name_through_silence_until_its_own_goodbye() {
         let (mut book, pod, address) = (Book::default(), Ordinal(1), IpAddr::from([10, 0, 0, 1]));
         book.mark_found(pod, address);
-        assert_eq!(book.holder(pod), Some(address));
+        book.instances.insert(pod, "first".into());
         book.mark_missing(pod, &[address], false);
+        book.take_goodbye(pod, "twin".into());
+        assert_eq!(book.holder(pod), Some(address));
+        book.take_goodbye(pod, "first".into());
         assert_eq!(book.holder(pod), None);
-        book.misses
-            .entry(pod)
-            .and_modify(|(_, last)| *last -= DEADLINE);
-        assert_eq!(book.holder(pod), Some(address));
-        book.mark_missing(pod, &[address], false);
-        book.mark_found(pod, address);
+        book.instances.insert(pod, "restarted".into());
         assert_eq!(book.holder(pod), Some(address));
     }
 }

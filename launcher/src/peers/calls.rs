@@ -4,13 +4,15 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use futures::future::select_ok;
+use futures::future::{join_all, select_ok};
 use membership::{MemberList, Ordinal};
 use serde::Deserialize;
 use transport::{PEER_PORT, REPORT_PORT};
 
 use super::{DEADLINE, Peers};
 use crate::etcd::api;
+
+const GOODBYE_DEADLINE: Duration = Duration::from_millis(300);
 
 impl Peers {
     /// A linearizable member list, from the first of `pods` that gives one.
@@ -76,6 +78,18 @@ impl Peers {
             cluster,
             members: members.collect(),
         })
+    }
+
+    /// Spares the peers waiting for this pod's address to time out, before they believe its
+    /// replacement. A peer that misses it only waits.
+    pub async fn say_goodbye(&self, instance: &str) {
+        let name = self.names.fqdn(self.names.me);
+        let path = &format!("/v1/goodbye?from={name}&instance={instance}");
+        let calls = self.found().into_iter().map(|(pod, address)| async move {
+            let target = self.target(pod, address, REPORT_PORT)?;
+            anyhow::Ok(transport::post(&target, path, GOODBYE_DEADLINE).await?)
+        });
+        join_all(calls).await;
     }
 
     pub async fn ask_to_defragment(&self, pod: Ordinal, compacted: Option<i64>) -> Result<()> {

@@ -124,6 +124,10 @@ impl Peers {
         }
     }
 
+    pub fn take_goodbye(&self, pod: Ordinal, instance: String) {
+        lock(&self.book).take_goodbye(pod, instance);
+    }
+
     /// A node that was cut off during a restore can have an old roster for a minute after it is
     /// back. Its members must not serve for that long.
     pub fn learn_from(&self, roster: &Roster) {

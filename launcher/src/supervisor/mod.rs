@@ -1,6 +1,7 @@
 //! The loop that decides, by the start rule, whether and how etcd runs.
 
 mod outside;
+mod publishing;
 mod restoring;
 mod runs;
 

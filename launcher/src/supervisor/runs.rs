@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use membership::{Damage, Fault};
 
-use super::Supervisor;
+use super::{Supervisor, publishing};
 use crate::etcd::api::Api;
 use crate::etcd::defaults;
 use crate::etcd::diagnosis::{Cause, Ending};
@@ -46,22 +46,23 @@ impl Supervisor<'_> {
         )
         .await?;
         let quota = defaults::quota(&options.etcd_flags, disk.total_bytes()?);
+        let is_joining = matches!(bootstrap, Bootstrap::Join { .. });
         let mut flags = flags::render(options, names, *version, &disk.data(), bootstrap);
         flags.extend(defaults::flags(&options.etcd_flags, quota));
         let process = Process::spawn(&options.etcd, &flags)?;
         tracing::info!("started etcd");
         self.started_at = Instant::now();
+        let run = Arc::new(Run {
+            process,
+            api,
+            loaded,
+            quota,
+        });
+        if is_joining {
+            tokio::spawn(publishing::restart_if_lost(self.node.clone(), run.clone()));
+        }
         let mut state = self.node.state();
-        (state.run, state.has_served, state.last_pulse) = (
-            Some(Arc::new(Run {
-                process,
-                api,
-                loaded,
-                quota,
-            })),
-            false,
-            None,
-        );
+        (state.run, state.has_served, state.last_pulse) = (Some(run), false, None);
         Ok(())
     }
 
@@ -77,7 +78,9 @@ impl Supervisor<'_> {
     /// Records why etcd ended unasked, and when it may start again.
     pub(super) async fn reap(&mut self) -> Result<()> {
         let run = self.node.state().run.take_if(|run| run.process.has_ended());
-        let Some(run) = run else { return Ok(()) };
+        let Some(run) = run.filter(|run| !run.process.was_asked_to_stop()) else {
+            return Ok(());
+        };
         let Ending {
             status,
             fatal_line,

@@ -252,6 +252,10 @@ impl Disk {
         bytes_under(&self.data())
     }
 
+    pub fn database_bytes(&self) -> u64 {
+        fs::metadata(self.database()).map_or(0, |file| file.len())
+    }
+
     pub fn copy_bytes(&self) -> u64 {
         bytes_under(&self.copy())
     }

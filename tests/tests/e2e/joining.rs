@@ -138,52 +138,68 @@ async fn kill_joiner_and_steward(demo: &Cluster) -> Result<()> {
     Ok(())
 }
 
-/// The snapshot holds the learner's own name, and no entry follows it. Left at that, etcd never
-/// finds that it has published the name, and never serves.
+#[test]
+fn a_small_learner_that_misses_its_name_in_a_snapshot_is_restarted() {
+    e2e::shared(async |test| {
+        let is_restarted = join_by_snapshot(test, 1).await?;
+        ensure!(is_restarted, "it was left to wait");
+        Ok(())
+    });
+}
+
 #[test]
 fn a_snapshot_is_enough_to_join_an_idle_cluster() {
     e2e::shared(async |test| {
-        let demo = test.ready_cluster(json!({})).await?;
-        demo.move_leader(0).await?;
-        // Beyond what etcd keeps in memory for a slow member, and its limit on unapplied entries.
-        let leader = demo.client(0).await?;
-        for _ in 0..60 {
-            let put = async |_| {
-                wait("a write", async || {
-                    call(leader.kv_client().put("k", "v", None)).await
-                })
-                .await
-            };
-            futures::future::try_join_all((0..100).map(put)).await?;
-        }
-        let record = demo.writer().await?.stop();
-
-        // A snapshot needs a connection of its own, while the learner's streams carry the rest.
-        let (old, joiner) = (demo.member_id(2).await?, demo.ip(2).await?);
-        test.filter(&format!(
-            "ip daddr {joiner} tcp dport 2380 reject with tcp reset"
-        ))
-        .await?;
-        wipe(&demo, 2).await?;
-        let learner = wait("the learner to publish its name", async || {
-            let mut members = demo.members().await?.into_iter();
-            let found = members.find(|it| it.name == demo.pod_name(2) && it.id != old);
-            found.context("it has not")
-        })
-        .await?;
-        let has_loaded = async || anyhow::Ok(demo.logs(2).await?.contains("applied snapshot"));
-        ensure!(
-            learner.learner && !has_loaded().await?,
-            "it was not held up"
-        );
-        test.unblock().await?;
-
-        ensure!(
-            demo.wait_replaced(2, old).await? == learner.id,
-            "that learner was given up"
-        );
-        ensure!(has_loaded().await?, "it needed no snapshot");
-        demo.ready().await?;
-        demo.verify_record(&record).await
+        let is_restarted = join_by_snapshot(test, 12_000).await?;
+        ensure!(!is_restarted, "its database was too large for a restart");
+        Ok(())
     });
+}
+
+/// The snapshot holds the learner's own name, and no client's entry follows it. Left at that, etcd
+/// never finds that it has published the name, and never serves. True if the launcher restarted it.
+async fn join_by_snapshot(test: &Test, value_bytes: usize) -> Result<bool> {
+    let demo = test.ready_cluster(json!({})).await?;
+    demo.move_leader(0).await?;
+    // Beyond what etcd keeps in memory for a slow member, and its limit on unapplied entries.
+    let leader = demo.client(0).await?;
+    for _ in 0..60 {
+        let put = async |_| {
+            wait("a write", async || {
+                call(leader.kv_client().put("k", vec![0; value_bytes], None)).await
+            })
+            .await
+        };
+        futures::future::try_join_all((0..100).map(put)).await?;
+    }
+    let record = demo.writer().await?.stop();
+
+    // A snapshot needs a connection of its own, while the learner's streams carry the rest.
+    let (old, joiner) = (demo.member_id(2).await?, demo.ip(2).await?);
+    test.filter(&format!(
+        "ip daddr {joiner} tcp dport 2380 reject with tcp reset"
+    ))
+    .await?;
+    wipe(&demo, 2).await?;
+    let learner = wait("the learner to publish its name", async || {
+        let mut members = demo.members().await?.into_iter();
+        let found = members.find(|it| it.name == demo.pod_name(2) && it.id != old);
+        found.context("it has not")
+    })
+    .await?;
+    let has_loaded = async || anyhow::Ok(demo.logs(2).await?.contains("applied snapshot"));
+    ensure!(
+        learner.learner && !has_loaded().await?,
+        "it was not held up"
+    );
+    test.unblock().await?;
+
+    ensure!(
+        demo.wait_replaced(2, old).await? == learner.id,
+        "that learner was given up"
+    );
+    ensure!(has_loaded().await?, "it needed no snapshot");
+    demo.ready().await?;
+    demo.verify_record(&record).await?;
+    Ok(demo.logs(2).await?.contains("restarting the learner"))
 }

@@ -6,7 +6,7 @@ use e2e::figures::Goal;
 use e2e::prelude::*;
 
 use crate::subject::{Side, Subject, is_ready, serves};
-use crate::{baseline, timeline};
+use crate::{baseline, load, timeline};
 
 /// A follower.
 const VICTIM: usize = 1;
@@ -62,7 +62,11 @@ impl Job {
         let (mut watches, mut old, mut writer) = (Vec::new(), None, None);
         match self {
             Job::Create => {}
-            Job::Grow | Job::Shrink => subject.settle().await?,
+            Job::Grow => {
+                load::compact_log(cluster).await?;
+                subject.settle().await?;
+            }
+            Job::Shrink => subject.settle().await?,
             Job::DeletePod => {
                 subject.settle().await?;
                 for pod in 0..3 {

@@ -91,6 +91,15 @@ async fn burst(client: &Client) -> Result<u32> {
     Ok(try_join_all(writers).await?.into_iter().sum())
 }
 
+/// As in any cluster in service, the log then lacks its first entry, and a joiner is sent a snapshot.
+pub async fn compact_log(cluster: &Cluster) -> Result<()> {
+    let mut client = leader(cluster).await?;
+    for _ in 0..200 {
+        call(client.put("history", "", None)).await?;
+    }
+    Ok(())
+}
+
 /// The values are small enough that the log is compacted, and so a joiner is sent a snapshot.
 pub async fn fill(cluster: &Cluster, bytes: usize) -> Result<()> {
     const FILLERS: usize = 8;
