@@ -11,6 +11,7 @@ use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
+use crate::admission::Seat;
 use crate::api::EtcdCluster;
 use crate::backups;
 use crate::kubernetes::cache::Cache;
@@ -147,7 +148,7 @@ impl Task {
             if !self.is_due(Kind::Cluster) || found.as_ref().and_then(|it| it.uid()) != uid {
                 break;
             }
-            let wait = seat.run(|| self.pass(found, &mut memory)).await;
+            let wait = seat.run(|| self.pass(&seat, found, &mut memory)).await;
             self.rest(wait).await;
         }
         self.context.release(&uid.unwrap_or_default());
@@ -155,6 +156,7 @@ impl Task {
 
     async fn pass(
         &self,
+        seat: &Seat,
         found: Option<Arc<DeserializeGuard<EtcdCluster>>>,
         memory: &mut reconcile::Memory,
     ) -> Duration {
@@ -162,7 +164,7 @@ impl Task {
         match found.as_ref().map(|found| &found.0) {
             Some(Ok(cluster)) if cluster.metadata.deletion_timestamp.is_none() => {
                 let start = Instant::now();
-                let wait = reconcile::reconcile(context, cache, names, cluster, memory).await;
+                let wait = reconcile::reconcile(context, seat, cache, names, cluster, memory).await;
                 context.metrics.passed(Kind::Cluster, start.elapsed());
                 wait
             }

@@ -15,11 +15,9 @@ mod slots;
 mod storage;
 
 use std::collections::BTreeMap;
-
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-
 use kube::{Client, ResourceExt};
 use membership::{ClusterId, Ordinal, SEED};
 use serde_json::{Value, json};
@@ -28,7 +26,7 @@ use transport::log::Repeats;
 pub use restore::tend_strays;
 pub use slots::Slots;
 
-use crate::admission::Admission;
+use crate::admission::{Admission, Seat};
 use crate::api::{DeletionPolicy, EtcdCluster, EtcdClusterStatus, TlsMode};
 use crate::kubernetes::cache::Cache;
 use crate::kubernetes::calls::{Calls, Error};
@@ -78,6 +76,7 @@ pub struct Memory {
 
 struct Pass<'a> {
     context: &'a Context,
+    seat: &'a Seat,
     cache: &'a Cache,
     calls: Calls<'a>,
     names: &'a Names,
@@ -101,6 +100,7 @@ struct Pass<'a> {
 /// Returns how long to wait before the next pass, unless a watch has news sooner.
 pub async fn reconcile(
     context: &Context,
+    seat: &Seat,
     cache: &Cache,
     names: &Names,
     cluster: &EtcdCluster,
@@ -108,6 +108,7 @@ pub async fn reconcile(
 ) -> Duration {
     let mut pass = Pass {
         context,
+        seat,
         cache,
         calls: context.calls(names),
         names,
@@ -201,8 +202,8 @@ impl Pass<'_> {
             .pods
             .iter()
             .filter_map(|(ordinal, pod)| Some((*ordinal, *pods::addresses(pod).first()?)));
-        self.reports =
-            Reports::fetch(self.names, addresses.collect(), credentials, self.pin()).await;
+        let reports = Reports::fetch(self.names, addresses.collect(), credentials, self.pin());
+        self.reports = self.seat.await_pods(reports).await;
     }
 
     /// Writes status and events, and returns the time until the next pass.

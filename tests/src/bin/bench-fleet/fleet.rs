@@ -15,7 +15,7 @@ use crate::workloads::create;
 /// Of each of the two kinds, for each cluster.
 const UNRELATED: usize = 10;
 const AT_ONCE: usize = 8;
-const LONGEST_CREATION: Duration = Duration::from_secs(900);
+const LONGEST_CREATION: Duration = Duration::from_secs(600);
 
 pub struct Fleet {
     pub size: u16,
