@@ -23,7 +23,9 @@ use crate::render::ROSTER_KEY;
 #[derive(Default)]
 pub struct View {
     pub stateful_set: Option<Arc<StatefulSet>>,
-    pub roster_map: Option<Arc<ConfigMap>>,
+    roster_map: Option<Arc<ConfigMap>>,
+    /// Parsed once, since a pass asks for it many times.
+    roster: Option<Roster>,
     pub client_service: Option<Arc<Service>>,
     pub headless_service: Option<Arc<Service>>,
     pub budget: Option<Arc<PodDisruptionBudget>>,
@@ -65,7 +67,8 @@ impl View {
     pub fn of(cache: &Cache, names: &Names) -> View {
         let mut view = View {
             stateful_set: one(&cache.stateful_sets, names, &names.cluster),
-            roster_map: one(&cache.config_maps, names, &names.roster()),
+            roster_map: None,
+            roster: None,
             client_service: one(&cache.services, names, &names.cluster),
             headless_service: one(&cache.services, names, &names.headless_service()),
             budget: one(&cache.budgets, names, &names.cluster),
@@ -86,6 +89,9 @@ impl View {
                 Names::ordinal_of_pod,
             ),
         };
+        if let Some(map) = one(&cache.config_maps, names, &names.roster()) {
+            view.set_roster_map(map);
+        }
         // The pods of a deleted StatefulSet are about to go, and must not be pinned as ours.
         let set = view.stateful_set.as_ref().and_then(|set| set.uid());
         view.pods.retain(|_, pod| {
@@ -112,9 +118,19 @@ impl View {
         }
     }
 
+    pub fn roster_map(&self) -> Option<&Arc<ConfigMap>> {
+        self.roster_map.as_ref()
+    }
+
+    pub fn set_roster_map(&mut self, map: Arc<ConfigMap>) {
+        self.roster_map = Some(map);
+        let file = self.roster_file(ROSTER_KEY);
+        self.roster = file.and_then(|text| Roster::parse(text.as_bytes()).ok());
+    }
+
     /// A roster that cannot be read counts as none, and is written anew.
     pub fn roster(&self) -> Option<Roster> {
-        Roster::parse(self.roster_file(ROSTER_KEY)?.as_bytes()).ok()
+        self.roster.clone()
     }
 
     pub fn roster_file(&self, key: &str) -> Option<&str> {

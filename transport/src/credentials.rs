@@ -2,6 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
+use rustls::crypto::ring::kx_group;
 use rustls::{
     ClientConfig, InconsistentKeys, RootCertStore, ServerConfig,
     client::Resumption,
@@ -57,7 +58,12 @@ fn tidy(pem: &[u8]) -> Vec<u8> {
 /// ring: kube and rcgen use it too, and one provider keeps the binaries small.
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange")]
 pub fn crypto_provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    Arc::new(CryptoProvider {
+        // By default P-384 comes first. It takes most of a handshake's CPU time, and next to keys on
+        // P-256 it adds no strength.
+        kx_groups: vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1],
+        ..rustls::crypto::ring::default_provider()
+    })
 }
 
 fn roots(pem: &[u8]) -> Result<Arc<RootCertStore>, Error> {

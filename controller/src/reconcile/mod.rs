@@ -240,10 +240,17 @@ impl Pass<'_> {
             self.note(published);
         }
         let moved = self.acted || changed;
+        self.memory.pace.recall(self.last_transition());
         self.memory
             .pace
             .next(Instant::now(), stage, moved, self.stale)
             .min(self.due)
+    }
+
+    fn last_transition(&self) -> Option<Instant> {
+        let conditions = self.before.conditions.iter();
+        let latest = conditions.map(|it| it.last_transition_time.0).max()?;
+        Instant::now().checked_sub(self.now.duration_since(latest).try_into().ok()?)
     }
 
     fn stage(&self, status: &EtcdClusterStatus) -> pace::Stage {

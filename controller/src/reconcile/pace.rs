@@ -36,6 +36,11 @@ impl Default for Pace {
 }
 
 impl Pace {
+    /// A cluster that was stuck before the controller started is not polled as if it had just moved.
+    pub fn recall(&mut self, last_move: Option<Instant>) {
+        self.last_move = self.last_move.or(last_move);
+    }
+
     pub fn lost_the_last_race(&self) -> bool {
         self.races > 0
     }
@@ -85,6 +90,17 @@ mod tests {
         assert_eq!(at(20, false), Duration::from_secs(1));
         assert_eq!(at(3600, false), AT_REST);
         assert_eq!(at(3610, true), MOVING);
+    }
+
+    #[test]
+    fn a_recalled_move_counts_only_until_one_is_seen() {
+        let (mut pace, long_ago) = (Pace::default(), Instant::now());
+        let now = long_ago + Duration::from_secs(3600);
+        pace.recall(Some(long_ago));
+        assert_eq!(pace.next(now, Stage::Changing, false, false), AT_REST);
+        pace.next(now, Stage::Changing, true, false);
+        pace.recall(Some(long_ago));
+        assert_eq!(pace.next(now, Stage::Changing, false, false), MOVING);
     }
 
     #[test]

@@ -129,13 +129,13 @@ impl Pass<'_> {
             .calls
             .ensure(
                 &self.cache.config_maps,
-                self.view.roster_map.as_ref(),
+                self.view.roster_map(),
                 desired,
                 self.owner().as_ref(),
             )
             .await;
         self.note(written)
-            .map(|map| self.view.roster_map = Some(map))
+            .map(|map| self.view.set_roster_map(map))
             .is_some()
     }
 
