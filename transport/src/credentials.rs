@@ -2,11 +2,10 @@
 
 use std::{fmt, sync::Arc};
 
-use rustls::crypto::ring::kx_group;
 use rustls::{
     ClientConfig, InconsistentKeys, RootCertStore, ServerConfig,
     client::Resumption,
-    crypto::CryptoProvider,
+    crypto::{CryptoProvider, ring::kx_group},
     pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
     server::{ParsedCertificate, WebPkiClientVerifier},
     sign::{CertifiedKey, SingleCertAndKey},
@@ -59,8 +58,7 @@ fn tidy(pem: &[u8]) -> Vec<u8> {
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange")]
 pub fn crypto_provider() -> Arc<CryptoProvider> {
     Arc::new(CryptoProvider {
-        // By default P-384 comes first. It takes most of a handshake's CPU time, and next to keys on
-        // P-256 it adds no strength.
+        // A client's first guess should be what our servers choose.
         kx_groups: vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1],
         ..rustls::crypto::ring::default_provider()
     })
@@ -154,7 +152,13 @@ impl Credentials {
             WebPkiClientVerifier::builder_with_provider(self.roots.clone(), crypto_provider())
                 .build()
                 .map_err(|e| Error::caused("setting up TLS", &e))?;
-        let mut config = ServerConfig::builder_with_provider(crypto_provider())
+        // Given the choice, rustls takes P-384. That doubles a handshake's CPU time, and next to keys
+        // on P-256 it adds no strength.
+        let provider = CryptoProvider {
+            kx_groups: vec![kx_group::X25519, kx_group::SECP256R1],
+            ..Arc::unwrap_or_clone(crypto_provider())
+        };
+        let mut config = ServerConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()
             .map_err(|e| Error::caused("setting up TLS", &e))?
             .with_client_cert_verifier(verifier)

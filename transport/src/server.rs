@@ -2,7 +2,10 @@
 
 use std::{
     convert::Infallible,
-    io,
+    io::{
+        self,
+        ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof},
+    },
     net::{Ipv4Addr, Ipv6Addr},
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
@@ -182,16 +185,19 @@ impl Server {
     }
 }
 
-/// `None` if the client never began a handshake.
+/// `None` if the client hung up, as one does that has found its peer at another address.
 async fn handshake(tcp: TcpStream, files: &Mounted, name: &str) -> Result<Option<Stream>, Error> {
     let Ok(hello) = LazyConfigAcceptor::new(Default::default(), tcp).await else {
         return Ok(None);
     };
     let config = Arc::new(files.load()?.server_config()?);
-    let stream = hello
-        .into_stream(config)
-        .await
-        .map_err(|e| Error::caused("a client's TLS handshake failed", &e))?;
+    let stream = match hello.into_stream(config).await {
+        Ok(stream) => stream,
+        Err(e) if matches!(e.kind(), UnexpectedEof | ConnectionReset | BrokenPipe) => {
+            return Ok(None);
+        }
+        Err(e) => return Err(Error::caused("a client's TLS handshake failed", &e)),
+    };
     let refusing = format!("refused a client whose certificate is not for {name}");
     let name = ServerName::try_from(name).map_err(|e| Error::caused(&refusing, &e))?;
     let leaf = stream

@@ -8,7 +8,7 @@ use crate::node::{Node, lock};
 use crate::pace::{Pace, Woken, doze};
 
 /// A pod that moves calls its peers, so this only clears out the addresses of pods that are gone.
-const AT_REST: Duration = Duration::from_secs(30);
+const AT_REST: Duration = Duration::from_secs(60);
 const FORGET_SURPLUS_AFTER: Duration = Duration::from_secs(60);
 
 pub async fn follow(node: &Node) -> Infallible {

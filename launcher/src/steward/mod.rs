@@ -21,7 +21,7 @@ use crate::pace::{Pace, Woken, doze};
 use crate::peers::Wake;
 
 /// A pod that needs the steward calls it, so looking unasked is only a safety net.
-const AT_REST: Duration = Duration::from_secs(10);
+const AT_REST: Duration = Duration::from_secs(20);
 /// The probes' pulses wake a new leader's steward sooner.
 const LEADERSHIP_POLL: Duration = Duration::from_secs(5);
 /// etcd refuses some changes until it has been connected to its peers for 5 s, and gives no sign

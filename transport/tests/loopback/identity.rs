@@ -3,8 +3,11 @@
 use std::{fs, path::Path, process::Command, sync::Arc};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::{HandshakeKind, NamedGroup, crypto::CryptoProvider};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio_rustls::client::TlsStream;
 use transport::Credentials;
 
 use super::*;
@@ -85,26 +88,47 @@ async fn only_a_certificate_of_our_ca_with_our_name_gets_in() {
     }
 }
 
-#[tokio::test]
-async fn a_client_without_a_certificate_is_refused() {
+/// In TLS 1.3 the client finishes its handshake before the server has judged it.
+async fn connect_without_a_certificate(
+    provider: CryptoProvider,
+) -> (TlsStream<TcpStream>, tempfile::TempDir) {
     let ours = new_ca("ours");
-    let (target, _dir) = start_with(&files(&ours, &ours, NAME)).await;
+    let (target, dir) = start_with(&files(&ours, &ours, NAME)).await;
     let mut roots = rustls::RootCertStore::empty();
     roots.add(ours.der().clone()).unwrap();
-    let config = rustls::ClientConfig::builder_with_provider(transport::crypto_provider())
+    let config = rustls::ClientConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_root_certificates(roots)
         .with_no_client_auth();
-    let tcp = tokio::net::TcpStream::connect(target.address)
-        .await
-        .unwrap();
+    let tcp = TcpStream::connect(target.address).await.unwrap();
     let connector = tokio_rustls::TlsConnector::from(Arc::new(config));
-    // In TLS 1.3 the client finishes its handshake before the server has judged it.
-    let mut stream = connector
-        .connect(NAME.try_into().unwrap(), tcp)
-        .await
-        .unwrap();
+    let stream = connector.connect(NAME.try_into().unwrap(), tcp).await;
+    (stream.unwrap(), dir)
+}
+
+#[tokio::test]
+async fn keys_are_exchanged_on_x25519_even_with_a_client_that_prefers_p384() {
+    let ours = Arc::unwrap_or_clone(transport::crypto_provider());
+    let mut other = ours.clone();
+    other.kx_groups.rotate_right(1);
+    assert_eq!(other.kx_groups[0].name(), NamedGroup::secp384r1);
+    for (provider, kind) in [
+        (ours, HandshakeKind::Full),
+        (other, HandshakeKind::FullWithHelloRetryRequest),
+    ] {
+        let (stream, _dir) = connect_without_a_certificate(provider).await;
+        let connection = stream.get_ref().1;
+        let group = connection.negotiated_key_exchange_group().unwrap();
+        assert_eq!(group.name(), NamedGroup::X25519);
+        assert_eq!(connection.handshake_kind(), Some(kind));
+    }
+}
+
+#[tokio::test]
+async fn a_client_without_a_certificate_is_refused() {
+    let provider = Arc::unwrap_or_clone(transport::crypto_provider());
+    let (mut stream, _dir) = connect_without_a_certificate(provider).await;
     let error = stream.read_u8().await.unwrap_err();
     assert!(error.to_string().contains("CertificateRequired"), "{error}");
     let _ = stream.shutdown().await;

@@ -76,9 +76,11 @@ impl Job {
             Job::LoseVolume | Job::LoseGigabyte => {
                 subject.settle().await?;
                 old = Some(cluster.member_id(VICTIM).await?);
-                // Without writes, a plain member that is sent a snapshot may never start to serve.
-                writer = Some(cluster.writer().await?);
             }
+        }
+        if self == Job::LoseGigabyte {
+            // Without writes, a plain member that is sent a snapshot may never start to serve.
+            writer = Some(cluster.writer().await?);
         }
         let timed = async {
             let start = Instant::now();
@@ -90,11 +92,13 @@ impl Job {
             timed.await?
         };
         changed_at.set(Instant::now());
-        if let Some((old, writer)) = old.zip(writer) {
+        if let Some(old) = old {
             ensure!(
                 cluster.member_id(VICTIM).await? != old,
                 "no volume was lost"
             );
+        }
+        if let Some(writer) = writer {
             cluster.verify_on(&[VICTIM], &writer.stop()).await?;
         }
         Ok(taken)

@@ -5,7 +5,7 @@ use e2e::figures::{Figures, Goal};
 use e2e::prelude::*;
 
 /// The longest period of a launcher's loops.
-const WINDOW: Duration = Duration::from_secs(30);
+const WINDOW: Duration = Duration::from_secs(60);
 const ROLES: [&str; 2] = ["Steward", "Follower"];
 
 pub async fn measure(cluster: &Cluster, figures: &mut Figures) -> Result<()> {
