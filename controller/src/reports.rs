@@ -103,6 +103,10 @@ impl Reports {
         self.details.get(&pod)?.etcd_version.filter(|_| runs)
     }
 
+    pub fn steward_waiting(&self) -> Option<&str> {
+        (self.details.values()).find_map(|details| details.steward.as_deref())
+    }
+
     pub fn tls(&self, pod: Ordinal) -> Option<&TlsDigests> {
         self.details.get(&pod).map(|details| &details.tls)
     }

@@ -59,11 +59,8 @@ pub fn downgrade_wait(target: Version, reports: &Reports) -> Option<String> {
     let prepared = members
         .filter(|member| member.pod.and_then(is_prepared) == Some(true))
         .count();
-    let steward = reports
-        .details
-        .values()
-        .find_map(|details| details.steward.as_deref());
-    let cause = steward
+    let cause = reports
+        .steward_waiting()
         .map(|cause| format!("; {cause}"))
         .unwrap_or_default();
     (prepared < all).then(|| {

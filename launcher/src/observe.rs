@@ -55,6 +55,9 @@ impl Node {
         if run.process.has_ended() {
             return Pulse::of(Etcd::Stopped);
         }
+        if run.process.was_asked_to_stop() {
+            return Pulse::of(Etcd::Stopping);
+        }
         let mut state = self.state();
         state.has_served |= pulse.member().is_some();
         if pulse.list.is_some() {

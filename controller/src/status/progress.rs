@@ -82,11 +82,7 @@ fn resizing(
     troubled: Option<&str>,
 ) -> Option<Note> {
     let wanted = seen.spec.cluster_size as usize;
-    let steward = seen
-        .reports
-        .details
-        .values()
-        .find_map(|details| details.steward.as_deref());
+    let steward = seen.reports.steward_waiting();
     let voters = members
         .iter()
         .take(wanted)

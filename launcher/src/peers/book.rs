@@ -27,9 +27,11 @@ pub struct Book {
 impl Book {
     /// True if this is news.
     pub fn hear_of(&mut self, pod: Ordinal, address: IpAddr) -> bool {
-        pod.0 < MAX_SIZE
-            && self.found.get(&pod) != Some(&address)
-            && self.rumours.insert(pod, address) != Some(address)
+        if self.found.get(&pod) == Some(&address) {
+            // After a goodbye, it may be the next container of the same pod.
+            return self.holder(pod).is_none();
+        }
+        pod.0 < MAX_SIZE && self.rumours.insert(pod, address) != Some(address)
     }
 
     pub fn set_hints(&mut self, hints: BTreeMap<Ordinal, Vec<IpAddr>>) {
@@ -130,7 +132,9 @@ mod tests {
         assert_eq!(book.holder(pod), Some(address));
         book.take_goodbye(pod, "first".into());
         assert_eq!(book.holder(pod), None);
+        assert!(book.hear_of(pod, address));
         book.instances.insert(pod, "restarted".into());
+        assert!(!book.hear_of(pod, address));
         assert_eq!(book.holder(pod), Some(address));
     }
 }

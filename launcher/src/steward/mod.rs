@@ -166,11 +166,15 @@ impl Steward {
                     pods: &pods,
                     stores: &stores,
                 };
-                return Ok(self
-                    .chores
-                    .next(node, &run, &seen)
-                    .await?
-                    .map_or(Outcome::Took, Outcome::Idle));
+                // Nobody calls when a follower mounts the roster that the leader already has.
+                let is_ahead = node
+                    .roster()
+                    .is_some_and(|own| own.generation >= roster.generation && !own.matches(roster));
+                return Ok(match self.chores.next(node, &run, &seen).await? {
+                    None => Outcome::Took,
+                    Some(upkeep::Wait::Settled) if is_ahead => Outcome::Waits(Wait::NoAgreedRoster),
+                    Some(wait) => Outcome::Idle(wait),
+                });
             }
         };
         take(node, &run, step, list, &pods)
