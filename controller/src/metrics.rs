@@ -1,7 +1,6 @@
 //! The controller's metrics. Those of an object are read from the cache at each scrape, so they
 //! are gone when it is.
 
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
@@ -15,7 +14,7 @@ use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
 use crate::api::{EtcdBackupSchedule, EtcdCluster, Role};
-use crate::kubernetes::cache::Cache;
+use crate::kubernetes::cache::Caches;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -36,7 +35,6 @@ pub struct Metrics {
     passes: Family<Labels, Counter>,
     errors: Family<Labels, Counter>,
     durations: Family<Labels, Histogram, fn() -> Histogram>,
-    caches: Mutex<Vec<Arc<Cache>>>,
 }
 
 impl Default for Metrics {
@@ -47,7 +45,6 @@ impl Default for Metrics {
             durations: Family::new_with_constructor(|| {
                 Histogram::new(exponential_buckets(0.005, 3.0, 8))
             }),
-            caches: Mutex::default(),
         };
         // A series that begins at 1 would show no increase.
         for labels in [Kind::Cluster, Kind::Backups].map(Kind::labels) {
@@ -60,10 +57,6 @@ impl Default for Metrics {
 }
 
 impl Metrics {
-    pub fn follow(&self, cache: Arc<Cache>) {
-        (self.caches.lock().unwrap_or_else(PoisonError::into_inner)).push(cache);
-    }
-
     pub fn passed(&self, kind: Kind, taken: Duration) {
         self.passes.get_or_create(&kind.labels()).inc();
         (self.durations.get_or_create(&kind.labels())).observe(taken.as_secs_f64());
@@ -74,14 +67,9 @@ impl Metrics {
     }
 
     /// Only the replica that leads tells of objects, so that each is counted once.
-    pub fn render(&self, is_leader: bool) -> Result<String, std::fmt::Error> {
+    pub fn render(&self, caches: &Caches, is_leader: bool) -> Result<String, std::fmt::Error> {
         let objects = Objects::default();
-        let caches = self
-            .caches
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone();
-        for cache in caches.iter().filter(|_| is_leader) {
+        for cache in caches.all().iter().filter(|_| is_leader) {
             let (clusters, schedules) = (cache.clusters.all(), cache.schedules.all());
             (clusters.iter().flat_map(|it| &it.0)).for_each(|it| objects.cluster(it));
             (schedules.iter().flat_map(|it| &it.0)).for_each(|it| objects.schedule(it));

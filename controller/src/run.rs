@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use crate::admission::Admission;
-use crate::kubernetes::cache::Cache;
+use crate::kubernetes::cache::{Cache, Caches};
 use crate::kubernetes::nodes::Nodes;
 use crate::lease::Election;
 use crate::metrics::Metrics;
@@ -53,6 +53,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         launcher_image: settings.launcher_image,
         domain: settings.domain,
         nodes: Nodes::default(),
+        caches: Caches::default(),
         metrics: Metrics::default(),
         admission: Admission::default(),
         evictions: Slots::new(CONCURRENT_EVICTIONS),
@@ -127,7 +128,7 @@ fn probes(
     };
     let metrics = move || async move {
         let is_leader = *leading.borrow();
-        let text = context.metrics.render(is_leader);
+        let text = context.metrics.render(&context.caches, is_leader);
         text.map(|text| ([(CONTENT_TYPE, transport::OPEN_METRICS)], text))
             .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
     };
@@ -148,7 +149,7 @@ async fn serve_scope(
     let (wake, woken) = mpsc::unbounded_channel();
     let cache = Arc::new(Cache::start(&context.client, namespace.as_deref(), wake).await);
     context.nodes.first_answer().await;
-    context.metrics.follow(cache.clone());
+    context.caches.add(cache.clone());
     unlisted.fetch_sub(1, Ordering::Relaxed);
     tasks::dispatch(context, cache, woken, node_changes, leading).await;
 }

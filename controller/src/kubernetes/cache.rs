@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::apps::v1::StatefulSet;
@@ -63,6 +63,24 @@ pub struct Cache {
     pub budgets: Arc<Store<PodDisruptionBudget>>,
     pub claims: Arc<Store<PersistentVolumeClaim>>,
     pub pods: Arc<Store<Pod>>,
+}
+
+/// The caches of all the namespaces that are served.
+#[derive(Default)]
+pub struct Caches(Mutex<Vec<Arc<Cache>>>);
+
+impl Caches {
+    pub fn add(&self, cache: Arc<Cache>) {
+        (self.0.lock().unwrap_or_else(PoisonError::into_inner)).push(cache);
+    }
+
+    pub fn all(&self) -> Vec<Arc<Cache>> {
+        (self.0.lock().unwrap_or_else(PoisonError::into_inner)).clone()
+    }
+
+    pub fn cluster_count(&self) -> usize {
+        self.all().iter().map(|it| it.clusters.count()).sum()
+    }
 }
 
 impl Cache {

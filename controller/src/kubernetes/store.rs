@@ -140,6 +140,10 @@ impl<K: Stored> Store<K> {
         self.read(|listing| listing.objects.values().map(|it| it.1.clone()).collect())
     }
 
+    pub fn count(&self) -> usize {
+        self.lock().listing.objects.len()
+    }
+
     /// Whether any of an indexed kind refers to a cluster.
     pub fn names(&self, namespace: &str, cluster: &str) -> bool {
         let cluster = (namespace.into(), cluster.into());

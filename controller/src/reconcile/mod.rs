@@ -28,7 +28,7 @@ pub use slots::Slots;
 
 use crate::admission::{Admission, Seat};
 use crate::api::{DeletionPolicy, EtcdCluster, EtcdClusterStatus, TlsMode};
-use crate::kubernetes::cache::Cache;
+use crate::kubernetes::cache::{Cache, Caches};
 use crate::kubernetes::calls::{Calls, Error};
 use crate::kubernetes::nodes::Nodes;
 use crate::metrics::{Kind, Metrics};
@@ -44,6 +44,7 @@ pub struct Context {
     pub launcher_image: String,
     pub domain: String,
     pub nodes: Nodes,
+    pub caches: Caches,
     pub metrics: Metrics,
     pub admission: Admission,
     pub evictions: Slots,
@@ -258,7 +259,9 @@ impl Pass<'_> {
             || self.cluster.spec.paused
             || self.seen().is_hibernated()
         {
-            pace::Stage::AtRest
+            pace::Stage::AtRest {
+                fleet: self.context.caches.cluster_count(),
+            }
         } else if status.cluster_id.is_none() && self.reports.pods.contains_key(&SEED) {
             pace::Stage::Founding
         } else {

@@ -6,20 +6,28 @@ pub const MOVING: Duration = Duration::from_millis(200);
 /// Every other member waits for the pin, which waits for the seed's first quorum to be seen.
 const FOUNDING: Duration = Duration::from_millis(40);
 const AT_REST: Duration = Duration::from_secs(10);
+/// The polls of a large fleet at rest are this far apart, so that they leave the CPU to changes.
+const SPACING: Duration = Duration::from_millis(30);
+const LONGEST_REST: Duration = Duration::from_secs(30);
 const AFTER_A_RACE: Duration = Duration::from_millis(20);
 const MOST_RACES: u32 = 10;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub enum Stage {
     Founding,
     Changing,
-    AtRest,
+    /// `fleet` is the number of clusters that this controller serves.
+    AtRest {
+        fleet: usize,
+    },
 }
 
 pub struct Pace {
-    /// One of the moments of the polls at rest. It is random, so that clusters that were woken
+    /// Where in a period the polls at rest fall. It is random, so that clusters that were woken
     /// together are not polled together from then on.
-    beat: Instant,
+    phase: f32,
+    /// The moment of the next poll at rest, or of a past one.
+    beat: Option<Instant>,
     last_move: Option<Instant>,
     /// Passes in a row that lost a race.
     races: u32,
@@ -28,7 +36,8 @@ pub struct Pace {
 impl Default for Pace {
     fn default() -> Pace {
         Pace {
-            beat: Instant::now() + AT_REST.mul_f32(fastrand::f32()),
+            phase: fastrand::f32(),
+            beat: None,
             last_move: None,
             races: 0,
         }
@@ -48,7 +57,7 @@ impl Pace {
     /// A change is polled quickly while it moves, and ever more slowly while it is stuck: the wait
     /// adds at most a twentieth to the time that it has taken.
     pub fn next(&mut self, now: Instant, stage: Stage, moved: bool, raced: bool) -> Duration {
-        if moved || stage == Stage::AtRest {
+        if moved || matches!(stage, Stage::AtRest { .. }) {
             self.last_move = Some(now);
         }
         self.races = if raced {
@@ -61,11 +70,13 @@ impl Pace {
             _ if raced && self.races < MOST_RACES => AFTER_A_RACE,
             Stage::Founding => (stuck_for / 20).clamp(FOUNDING, AT_REST),
             Stage::Changing => (stuck_for / 20).clamp(MOVING, AT_REST),
-            Stage::AtRest => {
-                while self.beat <= now + MOVING {
-                    self.beat += AT_REST;
+            Stage::AtRest { fleet } => {
+                let period = SPACING.mul_f64(fleet as f64).clamp(AT_REST, LONGEST_REST);
+                let beat = self.beat.get_or_insert(now + period.mul_f32(self.phase));
+                while *beat <= now + MOVING {
+                    *beat += period;
                 }
-                (self.beat - now).min(AT_REST)
+                (*beat - now).min(period)
             }
         }
     }
@@ -103,22 +114,34 @@ mod tests {
         assert_eq!(pace.next(now, Stage::Changing, false, false), MOVING);
     }
 
+    /// The waits, in seconds, of a cluster at rest whose passes end at these seconds.
+    fn waits<const N: usize>(fleet: usize, phase: f32, passes: [u64; N]) -> [f64; N] {
+        let start = Instant::now();
+        let mut pace = Pace {
+            phase,
+            ..Pace::default()
+        };
+        passes.map(|seconds| {
+            let now = start + Duration::from_secs(seconds);
+            let wait = pace.next(now, Stage::AtRest { fleet }, false, false);
+            wait.as_secs_f64().round()
+        })
+    }
+
     #[test]
     fn a_cluster_at_rest_keeps_its_beat_whenever_it_is_woken() {
-        let mut pace = Pace::default();
-        let beat = pace.beat;
-        let mut at = |seconds| {
-            pace.next(
-                beat + Duration::from_secs(seconds),
-                Stage::AtRest,
-                false,
-                false,
-            )
-        };
-        assert_eq!(
-            [at(0), at(3), at(17), at(3600)].map(|it| it.as_secs()),
-            [10, 7, 3, 10]
-        );
+        assert_eq!(waits(1, 0.0, [0, 3, 17, 3600]), [10.0, 7.0, 3.0, 10.0]);
+    }
+
+    #[test]
+    fn a_large_fleet_at_rest_is_polled_less_often_but_every_30_s_at_least() {
+        let periods = [300, 500, 1000, 10_000].map(|fleet| waits(fleet, 0.0, [0])[0]);
+        assert_eq!(periods, [10.0, 15.0, 30.0, 30.0]);
+    }
+
+    #[test]
+    fn the_polls_of_a_large_fleet_spread_over_its_whole_period() {
+        assert_eq!(waits(1000, 0.9, [0, 27]), [27.0, 30.0]);
     }
 
     #[test]

@@ -19,7 +19,7 @@ use fleet::Fleet;
 use launchers::Launchers;
 use server::Server;
 
-/// One poll of every cluster.
+/// The least time for which a controller at rest is watched.
 const WINDOW: Duration = Duration::from_secs(10);
 const EDITS: usize = 6;
 const PEAK: &str = "peak memory";
@@ -146,6 +146,7 @@ async fn measure(server: &Server, fleet: &Fleet, figures: &mut Figures) -> Resul
     let (start, cpu) = (Instant::now(), controller.process.cpu_time()?);
     controller.scrape().await?;
     tokio::time::sleep(WINDOW).await;
+    fleet.wait_for_polls(start).await?;
     let cpu = (controller.process.cpu_time()? - cpu).div_duration_f64(start.elapsed());
     let rest = server.requests()?;
     add("CPU at rest", "ms/s", cpu * 1000.0);
