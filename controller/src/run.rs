@@ -1,7 +1,6 @@
 //! The running controller: its watches, its Lease, and its probes and metrics.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Context as _;
 use axum::Router;
@@ -67,13 +66,12 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     }
 
     let mut tasks = JoinSet::new();
-    let unlisted = Arc::new(AtomicUsize::new(scopes.len()));
     if let Some(port) = settings.probe_port {
         let listener =
             transport::listen(port).with_context(|| format!("listening on --probe-port {port}"))?;
         tasks.spawn(transport::serve(
             listener,
-            probes(unlisted.clone(), context.clone(), leading.subscribe()),
+            probes(scopes.len(), context.clone(), leading.subscribe()),
             transport::ServerTls::Plain,
         ));
     }
@@ -84,7 +82,6 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
             namespace,
             node_changes.subscribe(),
             leading.subscribe(),
-            unlisted.clone(),
         ));
     }
     tasks.spawn(async move {
@@ -112,13 +109,11 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     outcome
 }
 
-fn probes(
-    unlisted: Arc<AtomicUsize>,
-    context: Arc<Context>,
-    leading: watch::Receiver<bool>,
-) -> Router {
+/// Each of the `scopes` adds its cache once that has listed its objects.
+fn probes(scopes: usize, context: Arc<Context>, leading: watch::Receiver<bool>) -> Router {
+    let listed = context.clone();
     let ready = move || async move {
-        match unlisted.load(Ordering::Relaxed) {
+        match scopes - listed.caches.all().len() {
             0 => (StatusCode::OK, "ok\n"),
             _ => (
                 StatusCode::SERVICE_UNAVAILABLE,
@@ -144,13 +139,11 @@ async fn serve_scope(
     namespace: Option<String>,
     node_changes: watch::Receiver<()>,
     leading: watch::Receiver<bool>,
-    unlisted: Arc<AtomicUsize>,
 ) {
     let (wake, woken) = mpsc::unbounded_channel();
     let cache = Arc::new(Cache::start(&context.client, namespace.as_deref(), wake).await);
     context.nodes.first_answer().await;
     context.caches.add(cache.clone());
-    unlisted.fetch_sub(1, Ordering::Relaxed);
     tasks::dispatch(context, cache, woken, node_changes, leading).await;
 }
 
