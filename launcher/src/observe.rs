@@ -190,6 +190,8 @@ impl Node {
             instance: Some(self.instance.clone()),
             peer_instances: self.peers.instances(),
             alarms,
+            disputed: false,
+            copy_of: None,
             auth_enabled,
             tls,
         };

@@ -54,7 +54,14 @@ pub struct Details {
     pub data_bytes: u64,
     /// The cluster's alarms, such as `NOSPACE`.
     pub alarms: Vec<String>,
-    /// Whether etcd's authentication is on, if etcd answers.
+    /// Its data differs from a peer's, and it serves no client until a majority of the voters
+    /// has shown which of the two is right.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub disputed: bool,
+    /// The peer URL that the volume's member has, if that is of another StatefulSet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copy_of: Option<String>,
+    /// Whether etcd's authentication is on. While the roster has no `auth`, only the leader says.
     pub auth_enabled: Option<bool>,
     /// The digest of the mounted hints file.
     pub hints: Option<String>,

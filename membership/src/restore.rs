@@ -37,6 +37,8 @@ pub struct Observation<'a> {
     pub remains: &'a BTreeMap<Ordinal, Remains>,
     /// The highest revision that a pod reports.
     pub served: i64,
+    /// The cluster was last seen with authentication on.
+    pub auth: bool,
     /// The order's seed has been silent for so long that another pod should take its place.
     pub seed_is_gone: bool,
 }
@@ -202,6 +204,7 @@ impl Round<'_> {
             source: self.request.source,
             seed,
             served: (self.seen.served).max(roster.restore.as_ref().map_or(0, |it| it.served)),
+            auth: self.seen.auth,
             switched: false,
             origin: None,
         };

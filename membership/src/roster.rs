@@ -49,6 +49,9 @@ pub struct Roster {
     pub etcd_version: Option<Version>,
     #[serde(default)]
     pub upkeep: Chores,
+    /// The size that was asked for each volume, whose file system may be larger.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub volume_bytes: Option<u64>,
 }
 
 /// The order to start a cluster.
@@ -76,6 +79,9 @@ pub struct Restore {
     /// The highest revision that the old cluster was seen to have served.
     #[serde(default)]
     pub served: i64,
+    /// The old cluster was last seen with authentication on, so the new one starts with it on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub auth: bool,
     /// The pin is the new cluster's, and the order can no longer be withdrawn.
     #[serde(default)]
     pub switched: bool,
@@ -133,6 +139,7 @@ impl Roster {
             auth: None,
             etcd_version: None,
             upkeep: Chores::default(),
+            volume_bytes: None,
         }
     }
 

@@ -25,6 +25,8 @@ pub struct Observation<'a> {
     /// What the roster's `etcdVersion` should be.
     pub etcd_version: Option<Version>,
     pub upkeep: Chores,
+    /// What the roster's `volumeBytes` should be.
+    pub volume_bytes: Option<u64>,
     pub workload: Option<Workload>,
     pub roster: Option<&'a Roster>,
     /// One more than the highest ordinal that has a claim, or 0.
@@ -185,6 +187,7 @@ fn wanted_roster(rules: Rules, seen: &Observation<'_>, held: u8, generation: u64
         auth: seen.auth,
         etcd_version: seen.etcd_version,
         upkeep: seen.upkeep,
+        volume_bytes: seen.volume_bytes,
         ..Roster::of_size(seen.wanted)
     }
 }

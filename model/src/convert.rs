@@ -114,6 +114,7 @@ pub fn roster(sheet: Sheet) -> Roster {
             source: task.source,
             seed: Ordinal(task.seed),
             served: 0,
+            auth: false,
             switched: task.switched,
             origin: None,
         }),

@@ -127,6 +127,7 @@ impl Scenario {
             auth: None,
             etcd_version: None,
             upkeep: Default::default(),
+            volume_bytes: None,
             workload: seen.workload.value.map(|set| size::Workload {
                 replicas: set.replicas,
                 tag: set.tag.into(),
@@ -264,6 +265,7 @@ impl Scenario {
             pods: reports,
             remains: &remains,
             served: 0,
+            auth: false,
             seed_is_gone: true,
         });
         Some(match step.ok()? {

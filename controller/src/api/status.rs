@@ -35,6 +35,9 @@ pub struct EtcdClusterStatus {
     pub members: Vec<MemberStatus>,
     /// The certificates.
     pub tls: Option<TlsStatus>,
+    /// Whether etcd's authentication was on when last seen. While it is off, every client that can
+    /// connect may read and write every key.
+    pub auth_enabled: Option<bool>,
     /// The last restore or recovery, which this cluster's data comes from.
     pub last_restore: Option<LastRestore>,
     /// The IDs that this cluster had before its restores. Their members never run again.

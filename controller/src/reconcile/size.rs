@@ -47,6 +47,7 @@ impl Pass<'_> {
                     defragment: self.cluster.spec.upkeep.defragment,
                     clear_no_space: self.cluster.spec.upkeep.clear_no_space,
                 },
+                volume_bytes: render::volume_bytes(&self.cluster.spec),
                 workload: self.view.workload(),
                 roster: roster.as_ref(),
                 claims: self.view.claimed(),

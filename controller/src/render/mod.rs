@@ -179,6 +179,12 @@ pub fn claim_size(spec: &EtcdClusterSpec) -> Quantity {
         .unwrap_or_else(|| Quantity::Text("8Gi".into()))
 }
 
+/// Unset for an emptyDir without a limit.
+pub fn volume_bytes(spec: &EtcdClusterSpec) -> Option<u64> {
+    let is_unlimited = spec.storage.ephemeral && spec.storage.size.is_none();
+    claim_size(spec).bytes().filter(|_| !is_unlimited)
+}
+
 fn claim_template(names: &Names, spec: &EtcdClusterSpec) -> Value {
     let size = claim_size(spec).to_string();
     json!({

@@ -119,12 +119,21 @@ pub fn describe(seen: &Seen<'_>) -> EtcdClusterStatus {
             .map(|member| format!("{scheme}://{}:{CLIENT_PORT}", seen.names.fqdn(member.pod)))
             .collect(),
         tls: seen.findings.tls.clone(),
+        auth_enabled: auth_enabled(seen),
         last_restore: (seen.findings.last_restore.clone())
             .or_else(|| seen.before.last_restore.clone()),
         replaced_cluster_ids: seen.replaced.iter().map(ClusterId::to_string).collect(),
         conditions: conditions::describe(seen, &members),
         members: members.into_iter().map(|member| member.status).collect(),
     }
+}
+
+/// It outlasts the members, so that a restore after their loss knows to turn auth on.
+pub fn auth_enabled(seen: &Seen<'_>) -> Option<bool> {
+    let leader = (seen.reports.pods.iter())
+        .find(|(_, pod)| pod.leads() && pod.serves() && pod.volume.cluster() == seen.pin);
+    let told = leader.and_then(|(pod, _)| seen.reports.details.get(pod)?.auth_enabled);
+    told.or(seen.before.auth_enabled)
 }
 
 impl Seen<'_> {

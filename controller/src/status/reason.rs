@@ -14,6 +14,7 @@ reasons! {
     // Something is wrong with the cluster.
     QuorumLost DataLost NoReports NameTaken VersionRefused RequestFailed Alarm UnknownMember
     MemberUnhealthy ConfigRefused TemplateRefused CannotGrow UpkeepBlocked RestoreFailed
+    ClaimDeleted
     // A member is on its way.
     PodMissing Pending Joining Leaving Terminating NotReady NoQuorum
     // Something is wrong with a member.

@@ -101,6 +101,7 @@ impl World {
             auth: None,
             etcd_version: None,
             upkeep: Default::default(),
+            volume_bytes: None,
             workload: self.workload,
             roster: self.roster.as_ref(),
             claims: self.claims,
@@ -159,6 +160,7 @@ impl World {
             pods: &self.pods,
             remains: &self.remains,
             served: 0,
+            auth: false,
             seed_is_gone: self.seed_is_gone,
         };
         Ok(match Rules::STRICT.restore(&seen).map_err(words)? {

@@ -119,6 +119,7 @@ impl Pass<'_> {
                 .filter_map(|it| it.revision)
                 .max()
                 .unwrap_or(0),
+            auth: status::auth_enabled(&self.seen()) == Some(true),
             seed_is_gone: since.is_some_and(|since| since.elapsed() > SEED_PATIENCE),
         })
     }

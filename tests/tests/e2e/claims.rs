@@ -1,0 +1,1 @@
+//! Claims that are deleted while their pods run.

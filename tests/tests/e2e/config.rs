@@ -1,0 +1,1 @@
+//! Values in `config` that etcd would reject.

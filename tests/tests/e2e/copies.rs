@@ -1,0 +1,1 @@
+//! A cluster whose objects and volumes are copied to another namespace.

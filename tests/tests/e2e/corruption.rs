@@ -1,0 +1,1 @@
+//! Members whose data differs, whoever leads and whoever starts.

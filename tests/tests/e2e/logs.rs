@@ -1,0 +1,1 @@
+//! Values so large that etcd's log would outgrow the disk or the memory.

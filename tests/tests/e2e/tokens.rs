@@ -1,0 +1,1 @@
+//! The tokens of clients that log in by password.

@@ -1,0 +1,1 @@
+//! What the last release made, under this one.
