@@ -17,6 +17,6 @@ pub use download::{Download, download};
 pub use format::Metadata;
 pub use rebuild::{Invocation, Rebuild};
 pub use retention::{Pruned, Retention, prune};
-pub use snapshot::{Facts, Inspector, inspect_database};
+pub use snapshot::{Facts, Inspector, inspect_database, read_bucket};
 pub use store::{Store, StoreOptions, parse_duration};
 pub use upload::{BadSource, Origin, Upload};

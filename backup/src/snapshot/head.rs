@@ -1,5 +1,8 @@
 //! bbolt's two meta pages, of which the later intact one counts.
 
+use std::fs::File;
+use std::io::Read;
+
 use anyhow::{Context, Result, ensure};
 
 use super::{u32_at, u64_at};
@@ -20,6 +23,15 @@ pub struct Head {
 impl Head {
     /// This much of a file holds both meta pages at any page size.
     pub const SPAN: usize = 65536 + 80;
+
+    /// Fails unless the file has all its pages.
+    pub fn of_file(file: &File) -> Result<Head> {
+        let mut start = Vec::new();
+        file.take(Head::SPAN as u64).read_to_end(&mut start)?;
+        let head = Head::read(&start)?;
+        head.check_length(file.metadata()?.len())?;
+        Ok(head)
+    }
 
     pub fn read(start: &[u8]) -> Result<Head> {
         let first = Head::parse(start);

@@ -3,6 +3,7 @@
 //! The file is a bbolt tree. Its free pages hold stale data, and in a snapshot even data newer
 //! than the snapshot, so only what can be reached from the root counts.
 
+mod bucket;
 mod head;
 mod inspector;
 mod journal;
@@ -11,13 +12,13 @@ mod page;
 mod tests;
 
 use std::fs::File;
-use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use membership::Version;
 
+pub use bucket::read_bucket;
 use head::Head;
 pub use inspector::Inspector;
 use page::{Note, Part};
@@ -41,14 +42,8 @@ pub struct Facts {
 pub fn inspect_database(path: &Path) -> Result<Facts> {
     let inspect = || {
         let file = File::open(path)?;
-        let mut start = Vec::new();
-        (&file).take(Head::SPAN as u64).read_to_end(&mut start)?;
-        let head = Head::read(&start)?;
-        head.check_length(file.metadata()?.len())?;
-        let read = |at: u64, length: usize| {
-            let mut bytes = vec![0; length];
-            file.read_exact_at(&mut bytes, at).map(|()| bytes)
-        };
+        let head = Head::of_file(&file)?;
+        let read = |at, length| read_at(&file, at, length);
         walk(&head, |id| {
             let at = id * head.page_size as u64;
             let mut notes = Vec::new();
@@ -88,6 +83,11 @@ fn walk(head: &Head, mut notes_of: impl FnMut(u64) -> Result<Vec<Note>>) -> Resu
         version: version.filter(|version| *version > Version::new(3, 0, 0)),
         hashed: false,
     })
+}
+
+fn read_at(file: &File, at: u64, length: usize) -> std::io::Result<Vec<u8>> {
+    let mut bytes = vec![0; length];
+    file.read_exact_at(&mut bytes, at).map(|()| bytes)
 }
 
 fn bytes_at<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {

@@ -8,10 +8,11 @@ use membership::Version;
 use super::head::Head;
 use super::{bytes_at, u32_at, u64_at};
 
-const HEADER: usize = 16;
-const ELEMENT: usize = 16;
-const BRANCH: u16 = 1;
-const LEAF: u16 = 2;
+pub const HEADER: usize = 16;
+pub const ELEMENT: usize = 16;
+pub const BUCKET_HEADER: usize = 16;
+pub const BRANCH: u16 = 1;
+pub const LEAF: u16 = 2;
 /// The main revision and the `_` that follows it in a key.
 const REVISION: usize = 9;
 /// The leaves that list buckets and settings can spill over a page, but not by much.
@@ -43,12 +44,8 @@ enum Kind {
 
 impl Part {
     pub fn of(head: &Head, id: u64, page: &[u8]) -> Option<Part> {
-        let spans = u32_at(page, 12)? + 1;
-        if u64_at(page, 0)? != id || id.checked_add(spans as u64)? > head.pages {
-            return None;
-        }
-        let length = spans * head.page_size;
-        let (kind, range) = match u16::from_le_bytes(bytes_at(page, 8)?) {
+        let length = length(head, id, page)?;
+        let (kind, range) = match flags(page)? {
             BRANCH => {
                 let root = id == head.root;
                 (Kind::Branch { root }, 0..page.len())
@@ -69,7 +66,7 @@ impl Part {
                 let count = count(bytes);
                 let first = if root { 0 } else { count.saturating_sub(1) };
                 (first..count)
-                    .filter_map(|index| u64_at(bytes, HEADER + index * ELEMENT + 8))
+                    .filter_map(|index| child(bytes, index))
                     .for_each(|child| note(Note::Follow(child)));
             }
             Kind::LastKey => revision(bytes)
@@ -89,7 +86,22 @@ impl Part {
     }
 }
 
-fn count(page: &[u8]) -> usize {
+/// With the pages that it overflows into. None if this is not the header of page `id`.
+pub fn length(head: &Head, id: u64, header: &[u8]) -> Option<usize> {
+    let spans = u32_at(header, 12)? + 1;
+    (u64_at(header, 0)? == id && id.checked_add(spans as u64)? <= head.pages)
+        .then(|| spans * head.page_size)
+}
+
+pub fn flags(page: &[u8]) -> Option<u16> {
+    bytes_at(page, 8).map(u16::from_le_bytes)
+}
+
+pub fn child(branch: &[u8], index: usize) -> Option<u64> {
+    u64_at(branch, HEADER + index * ELEMENT + 8)
+}
+
+pub fn count(page: &[u8]) -> usize {
     bytes_at(page, 10).map_or(0, |raw| u16::from_le_bytes(raw).into())
 }
 
@@ -105,13 +117,13 @@ fn revision(bytes: &[u8]) -> Option<i64> {
     (main >= 0 && bytes.get(8) == Some(&b'_')).then_some(main)
 }
 
-struct Element<'a> {
-    is_bucket: bool,
-    key: &'a [u8],
-    value: &'a [u8],
+pub struct Element<'a> {
+    pub is_bucket: bool,
+    pub key: &'a [u8],
+    pub value: &'a [u8],
 }
 
-fn elements(leaf: &[u8]) -> impl Iterator<Item = Element<'_>> {
+pub fn elements(leaf: &[u8]) -> impl Iterator<Item = Element<'_>> {
     (0..count(leaf)).map_while(move |index| {
         let at = HEADER + index * ELEMENT;
         let key = at + u32_at(leaf, at + 4)?;
@@ -126,7 +138,8 @@ fn elements(leaf: &[u8]) -> impl Iterator<Item = Element<'_>> {
 
 /// A small bucket has no page of its own: its one leaf follows its header.
 fn bucket(element: &Element, note: &mut dyn FnMut(Note)) {
-    let (Some(root), Some(leaf)) = (u64_at(element.value, 0), element.value.get(16..)) else {
+    let (Some(root), Some(leaf)) = (u64_at(element.value, 0), element.value.get(BUCKET_HEADER..))
+    else {
         return;
     };
     match (element.key, root) {

@@ -2,6 +2,7 @@
 //! tests compare with real ones.
 
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use ring::digest::{SHA256, digest};
 
 use super::*;
@@ -174,7 +175,107 @@ fn each_kind_of_bad_snapshot_is_named() {
     }
 }
 
+type Entries = Vec<(Vec<u8>, Vec<u8>)>;
+
+/// The bucket `inline` has the first of `leaves`, and `paged` has all, under two levels of branches.
+fn database_with_buckets(leaves: &[Entries]) -> Vec<u8> {
+    fn borrowed(entries: &Entries) -> Vec<(&[u8], &[u8])> {
+        entries.iter().map(|it| (&it.0[..], &it.1[..])).collect()
+    }
+    let append = |file: &mut Vec<u8>, page: &dyn Fn(u64) -> Vec<u8>| {
+        let id = (file.len() / PAGE) as u64;
+        file.extend(page(id));
+        file.resize(file.len().next_multiple_of(PAGE), 0);
+        id
+    };
+    let (mut file, mut branches) = (vec![0; 2 * PAGE], Vec::new());
+    for pair in leaves.chunks(2) {
+        let ids: Vec<_> = (pair.iter())
+            .map(|entries| append(&mut file, &|id| leaf(id, false, &borrowed(entries))))
+            .collect();
+        branches.push(append(&mut file, &|id| branch(id, &ids)));
+    }
+    let paged = bucket(append(&mut file, &|id| branch(id, &branches)), &[]);
+    let inline = bucket(0, &borrowed(&leaves[0]));
+    let lists = [
+        append(&mut file, &|id| leaf(id, true, &[(b"inline", &inline)])),
+        append(&mut file, &|id| leaf(id, true, &[(b"paged", &paged)])),
+    ];
+    let root = append(&mut file, &|id| branch(id, &lists));
+    let head = meta(0, root, (file.len() / PAGE) as u64, 1);
+    file[..head.len()].copy_from_slice(&head);
+    file
+}
+
+fn bucket_of(database: &[u8], name: &str) -> Result<Entries> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, database).unwrap();
+    read_bucket(file.path(), name)
+}
+
+fn leaves() -> impl Strategy<Value = Vec<Entries>> {
+    let value = (any::<u8>(), prop_oneof![0..50_usize, 0..10_000_usize])
+        .prop_map(|(byte, length)| vec![byte; length]);
+    let entry = (prop::collection::vec(any::<u8>(), 1..20), value);
+    prop::collection::vec(prop::collection::vec(entry, 0..5), 1..6)
+}
+
+#[test]
+fn a_bucket_that_is_damaged_or_too_large_is_an_error_and_never_a_part_of_it() {
+    let entry = |length| vec![(b"k".to_vec(), vec![1; length])];
+    let good = database_with_buckets(&[entry(1)]);
+    let with = |at: usize, bytes: &[u8]| {
+        let mut file = good.clone();
+        file[at..][..bytes.len()].copy_from_slice(bytes);
+        file
+    };
+    let large = database_with_buckets(&[entry(1), entry(32 << 20)]);
+    for (file, words) in [
+        (with(3 * PAGE, &branch(3, &[4])), "damaged"),
+        (with(3 * PAGE, &branch(3, &[2, 2])), "damaged"),
+        (with(3 * PAGE, &branch(3, &[u64::MAX])), "damaged"),
+        (with(2 * PAGE, &[0; PAGE]), "damaged"),
+        (with(2 * PAGE + 28, &[255; 4]), "damaged"),
+        (good[..5 * PAGE].to_vec(), "truncated"),
+        (large.clone(), "larger than 32 MiB"),
+    ] {
+        let error = format!("{:#}", bucket_of(&file, "paged").unwrap_err());
+        assert!(error.contains(words), "{error}");
+    }
+    assert_eq!(bucket_of(&large, "inline").unwrap(), entry(1));
+}
+
 proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_bucket_is_read_whole_and_in_order(leaves in leaves()) {
+        let file = database_with_buckets(&leaves);
+        prop_assert_eq!(&bucket_of(&file, "inline").unwrap(), &leaves[0]);
+        prop_assert_eq!(bucket_of(&file, "paged").unwrap(), leaves.concat());
+        prop_assert_eq!(bucket_of(&file, "absent").unwrap(), []);
+    }
+
+    #[test]
+    fn a_malformed_bucket_yields_no_more_than_the_file_holds_and_no_panic(
+        leaves in leaves(),
+        changes in prop::collection::vec(
+            (any::<prop::sample::Index>(), 0..96_usize, prop_oneof![0..20_u8, any::<u8>()]),
+            1..6,
+        ),
+    ) {
+        let mut file = database_with_buckets(&leaves);
+        for (page, at, byte) in changes {
+            let page = 2 + page.index(file.len() / PAGE - 2);
+            file[page * PAGE + at] = byte;
+        }
+        for name in ["inline", "paged"] {
+            let entries = bucket_of(&file, name).unwrap_or_default();
+            let bytes: usize = entries.iter().map(|it| it.0.len() + it.1.len()).sum();
+            prop_assert!(bytes <= file.len());
+        }
+    }
+
     /// The changes go to the pages' headers and elements, and the checksums are made right again.
     #[test]
     fn a_malformed_database_gives_the_same_answer_both_ways_and_no_panic(
