@@ -1,5 +1,6 @@
 //! From a store to a plain snapshot's stream, with every check on the way.
 
+use std::cell::Cell;
 use std::io::{self, Read};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -13,13 +14,15 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::catalog;
 use crate::format::{self, Key, Metadata, Tally};
-use crate::snapshot::Inspector;
+use crate::snapshot::{Inspector, starts_snapshot};
 use crate::store::{Store, StoreOptions, explain};
 
 const CHUNK: usize = 1 << 18;
 const CHUNKS_AHEAD: usize = 8;
 /// The client resumes by itself only while its time for retries lasts, which a large object outlives.
 const RESUMPTIONS: usize = 3;
+/// How much of an object is read behind its snapshot. That holds any container's own ending.
+const MOST_BEHIND: usize = 1 << 18;
 
 pub struct Download {
     /// The object that is read, which for a directory is its newest backup.
@@ -28,7 +31,8 @@ pub struct Download {
 }
 
 /// Reads one of our backups, or a plain snapshot, gzipped or not. The stream is the plain snapshot
-/// with etcd's trailing hash, and ends with an error unless all checks have passed.
+/// with etcd's trailing hash, and ends with an error unless all checks have passed. It stops where
+/// the snapshot says that it ends, whatever follows in the object.
 pub async fn download(from: &str, options: &StoreOptions) -> Result<Download> {
     let store = Store::open(from, options)?;
     let (timeout, deadline) = (options.timeout, Instant::now() + options.timeout);
@@ -149,8 +153,10 @@ fn decode(
     metadata: Option<Metadata>,
     to_caller: &Sender<Bytes>,
 ) -> Result<()> {
+    let allowance = Cell::new(usize::MAX);
     let mut object = Incoming {
         chunks,
+        allowance: &allowance,
         chunk: Bytes::new(),
         tally: metadata.as_ref().map(|_| Tally::default()),
         failure: None,
@@ -175,32 +181,46 @@ fn decode(
 
 /// Returns the revision.
 fn unpack(object: &mut Incoming, key: Option<&Key>, to_caller: &Sender<Bytes>) -> Result<i64> {
+    let allowance = object.allowance;
     let mut snapshot = format::decode(object, key)?;
     let mut inspector = Inspector::default();
-    // The last chunk is held back until it is known to be right.
-    let mut held = read_chunk(&mut snapshot)?;
     loop {
-        inspector.update(&held);
-        inspector.check()?;
-        let next = read_chunk(&mut snapshot)?;
-        if next.is_empty() {
-            let facts = inspector.finish()?;
-            to_caller.blocking_send(held)?;
-            return Ok(facts.revision);
+        let mut chunk = Vec::with_capacity(CHUNK);
+        while let length @ 1.. = inspector.wanted().min(CHUNK - chunk.len()) {
+            let start = chunk.len();
+            let read = (snapshot.by_ref().take(length as u64)).read_to_end(&mut chunk)?;
+            inspector.update(&chunk[start..]);
+            if read < length {
+                break;
+            }
         }
-        to_caller.blocking_send(std::mem::replace(&mut held, next))?;
+        if chunk.len() == CHUNK && inspector.wanted() > 0 {
+            to_caller.blocking_send(chunk.into())?;
+            continue;
+        }
+        // The last chunk is held back until it is known to be right.
+        let facts = inspector.finish()?;
+        allowance.set(MOST_BEHIND);
+        ensure!(
+            !starts_snapshot(snapshot),
+            "it holds one snapshot after another, as when a file is appended to; split it"
+        );
+        to_caller.blocking_send(chunk.into())?;
+        return Ok(facts.revision);
     }
 }
 
 /// The stored bytes, for the blocking decoders.
-struct Incoming {
+struct Incoming<'a> {
     chunks: Receiver<Result<Bytes>>,
+    /// How many more bytes the decoders get. They would pass over empty frames without end.
+    allowance: &'a Cell<usize>,
     chunk: Bytes,
     tally: Option<Tally>,
     failure: Option<anyhow::Error>,
 }
 
-impl Read for Incoming {
+impl Read for Incoming<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.chunk.is_empty() {
             match self.chunks.blocking_recv() {
@@ -215,7 +235,8 @@ impl Read for Incoming {
                 tally.add(&self.chunk);
             }
         }
-        let length = buffer.len().min(self.chunk.len());
+        let length = (buffer.len().min(self.chunk.len())).min(self.allowance.get());
+        self.allowance.update(|left| left - length);
         self.chunk.copy_to_slice(&mut buffer[..length]);
         Ok(length)
     }

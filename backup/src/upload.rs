@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt};
 use jiff::Timestamp;
@@ -200,7 +200,9 @@ async fn read_batch(
     while length < BATCH
         && let Some(chunk) = snapshot.try_next().await?
     {
-        inspector.update(&chunk);
+        let taken = inspector.update(&chunk);
+        inspector.check()?;
+        ensure!(taken == chunk.len(), "the snapshot goes on after its end");
         length += chunk.len();
         batch.push(chunk);
     }

@@ -9,6 +9,8 @@ use super::{u32_at, u64_at};
 
 const MAGIC: usize = 0xED0C_DAED;
 const FILE_FORMAT: usize = 2;
+/// The part of a meta page that is in use.
+pub const META: usize = 80;
 const PAGE_SIZES: [usize; 7] = [1024, 2048, 4096, 8192, 16384, 32768, 65536];
 
 #[derive(Clone, Copy, Debug)]
@@ -22,7 +24,15 @@ pub struct Head {
 
 impl Head {
     /// This much of a file holds both meta pages at any page size.
-    pub const SPAN: usize = 65536 + 80;
+    const SPAN: usize = 65536 + META;
+
+    /// How much of a file that starts like this is needed to read its head.
+    pub fn span(start: &[u8]) -> usize {
+        match start.len() {
+            ..META => META,
+            _ => Head::parse(start).map_or(Head::SPAN, |first| first.page_size + META),
+        }
+    }
 
     /// Fails unless the file has all its pages.
     pub fn of_file(file: &File) -> Result<Head> {
@@ -46,7 +56,7 @@ impl Head {
     }
 
     fn parse(page: &[u8]) -> Option<Head> {
-        let meta = page.get(16..80)?;
+        let meta = page.get(16..META)?;
         let head = Head {
             page_size: u32_at(meta, 8)?,
             root: u64_at(meta, 16)?,
@@ -60,8 +70,12 @@ impl Head {
         intact.then_some(head)
     }
 
+    pub fn length(&self) -> u64 {
+        self.pages.saturating_mul(self.page_size as u64)
+    }
+
     pub fn check_length(&self, length: u64) -> Result<()> {
-        let whole = self.pages.saturating_mul(self.page_size as u64);
+        let whole = self.length();
         ensure!(
             length >= whole,
             "the snapshot is truncated: it has {length} of {whole} bytes"

@@ -28,14 +28,37 @@ struct Pages {
 }
 
 impl Inspector {
-    pub fn update(&mut self, mut bytes: &[u8]) {
-        if self.pages.is_none() {
-            bytes = fill(&mut self.held, Head::SPAN, bytes);
-            if self.held.len() == Head::SPAN {
+    /// How many more bytes are sure to be the snapshot's. Zero at its end, and if it is none.
+    ///
+    /// etcd sends exactly the pages that the head counts, and then the hash.
+    pub fn wanted(&self) -> usize {
+        match &self.pages {
+            None => Head::span(&self.held) - self.held.len(),
+            Some(Ok(pages)) => {
+                let whole = (pages.head.length()).saturating_add(SHA256_OUTPUT_LEN as u64);
+                let left = whole.saturating_sub(pages.bytes_seen() + self.held.len() as u64);
+                left.try_into().unwrap_or(usize::MAX)
+            }
+            Some(Err(_)) => 0,
+        }
+    }
+
+    /// Returns how many of the bytes are the snapshot's. The others lie behind its end.
+    pub fn update(&mut self, bytes: &[u8]) -> usize {
+        let mut taken = 0;
+        while let length @ 1.. = self.wanted().min(bytes.len() - taken) {
+            self.take(&bytes[taken..][..length]);
+            taken += length;
+        }
+        taken
+    }
+
+    fn take(&mut self, mut bytes: &[u8]) {
+        let Some(Ok(pages)) = &mut self.pages else {
+            self.held.extend_from_slice(bytes);
+            if self.wanted() == 0 {
                 self.pages = Some(Pages::start(&mut self.held));
             }
-        }
-        let Some(Ok(pages)) = &mut self.pages else {
             return;
         };
         if !self.held.is_empty() {
@@ -57,10 +80,11 @@ impl Inspector {
 
     pub fn finish(mut self) -> Result<Facts> {
         let pages = (self.pages).unwrap_or_else(|| Pages::start(&mut self.held))?;
-        let length = pages.seen * pages.head.page_size as u64 + self.held.len() as u64;
+        let length = pages.bytes_seen() + self.held.len() as u64;
         pages.head.check_length(length)?;
+        // etcd's database file goes on with zeros after its last page.
         ensure!(
-            self.held.len() == SHA256_OUTPUT_LEN,
+            self.held.len() == SHA256_OUTPUT_LEN && self.held != [0; SHA256_OUTPUT_LEN],
             "the snapshot does not end in etcd's hash: it is truncated, or a bare database file"
         );
         ensure!(
@@ -93,6 +117,10 @@ impl Pages {
         };
         *held = pages.take(held).to_vec();
         Ok(pages)
+    }
+
+    fn bytes_seen(&self) -> u64 {
+        self.seen * self.head.page_size as u64
     }
 
     /// Takes the whole pages, and returns the rest.

@@ -12,6 +12,7 @@ mod page;
 mod tests;
 
 use std::fs::File;
+use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -55,6 +56,13 @@ pub fn inspect_database(path: &Path) -> Result<Facts> {
         })
     };
     inspect().with_context(|| format!("reading {}", path.display()))
+}
+
+/// Whether the reader's next bytes are the start of a snapshot.
+pub(crate) fn starts_snapshot(reader: impl Read) -> bool {
+    let mut start = Vec::new();
+    let read = reader.take(head::META as u64).read_to_end(&mut start);
+    read.is_ok() && Head::read(&start).is_ok()
 }
 
 fn walk(head: &Head, mut notes_of: impl FnMut(u64) -> Result<Vec<Note>>) -> Result<Facts> {

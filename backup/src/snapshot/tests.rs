@@ -104,11 +104,16 @@ fn database(compacted: i64, gap: usize) -> Vec<u8> {
 
 fn streamed(file: &[u8], chunk: usize) -> Result<Facts> {
     let mut inspector = Inspector::default();
-    file.chunks(chunk).for_each(|bytes| inspector.update(bytes));
+    for bytes in file.chunks(chunk) {
+        inspector.update(bytes);
+    }
     inspector.finish()
 }
 
+/// What etcd would send of a database file.
 fn with_hash(file: &[u8]) -> Vec<u8> {
+    let length = Head::read(file).map_or(u64::MAX, |head| head.length());
+    let file = file.get(..length as usize).unwrap_or(file);
     [file, digest(&SHA256, file).as_ref()].concat()
 }
 
@@ -166,7 +171,8 @@ fn each_kind_of_bad_snapshot_is_named() {
     for (file, words) in [
         (&good[..0], "not an etcd snapshot"),
         (&good[..9 * PAGE], "truncated: it has 36864 of 65536"),
-        (&good[..20 * PAGE], "a bare database file"),
+        (&good[..16 * PAGE], "a bare database file"),
+        (&database(0, 0)[..], "a bare database file"),
         (&altered[..], "does not match etcd's hash"),
         (&with_hash(&cycle)[..], "do not form a tree"),
     ] {
@@ -247,6 +253,18 @@ fn a_bucket_that_is_damaged_or_too_large_is_an_error_and_never_a_part_of_it() {
 
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn nothing_behind_the_hash_is_taken(
+        padding in prop::collection::vec(any::<u8>(), 0..10_000),
+        chunk in 1..100_000_usize,
+    ) {
+        let (snapshot, mut inspector) = (with_hash(&database(0, 0)), Inspector::default());
+        let padded = [&snapshot[..], &padding].concat();
+        let taken: usize = padded.chunks(chunk).map(|bytes| inspector.update(bytes)).sum();
+        prop_assert_eq!((taken, inspector.wanted()), (snapshot.len(), 0));
+        prop_assert_eq!(inspector.finish().unwrap().revision, 70);
+    }
 
     #[test]
     fn a_bucket_is_read_whole_and_in_order(leaves in leaves()) {

@@ -86,8 +86,12 @@ async fn store(
             let stands = node.roster().and_then(|roster| roster.restore).as_ref() == Some(order);
             ensure!(stands, BrokeOff);
         }
-        inspector.update(&chunk);
-        file.write_all(&chunk).await.with_context(writing)?;
+        let (own, behind) = chunk.split_at(inspector.update(&chunk));
+        inspector.check()?;
+        file.write_all(own).await.with_context(writing)?;
+        if !behind.is_empty() {
+            break;
+        }
     }
     file.flush().await.with_context(writing)?;
     Ok(Material {

@@ -8,7 +8,7 @@ use crate::harness::{Etcd, FIXTURES, Place};
 const KEY: &str = "--encryption-key=key";
 
 /// Copies one into the directory of its name, and returns the path of its data object.
-fn fixture(place: &Place, kind: &str) -> String {
+pub fn fixture(place: &Place, kind: &str) -> String {
     let read = |path: &str| std::fs::read(format!("{FIXTURES}/format-1/{path}")).unwrap();
     place.write("key", read("key"));
     let files = place.files(&format!("{FIXTURES}/format-1/{kind}"));
@@ -45,7 +45,7 @@ fn plain_snapshots_and_lone_objects_are_restored_too() {
     gzip.write_all(&place.read("plain.db")).unwrap();
     let gzip = gzip.finish().unwrap();
     place.write("plain.db.gz", &gzip);
-    place.write("short.db.gz", &gzip[..gzip.len() - 4]);
+    place.write("short.db.gz", &gzip[..gzip.len() - 20]);
     place.write("short.db", &place.read("plain.db")[..20_000]);
 
     // A volume, on which an earlier restore was killed.

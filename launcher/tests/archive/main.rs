@@ -5,5 +5,6 @@ mod bad_input;
 mod faults;
 mod fixtures;
 mod harness;
+mod padding;
 mod snapshots;
 mod stores;

@@ -210,6 +210,41 @@ fn a_gzipped_snapshot_with_an_alarm_is_restored_through_a_crash() {
 }
 
 #[test]
+fn a_snapshot_with_more_padding_than_the_volume_holds_is_restored() {
+    e2e::shared(async |test| {
+        test.cluster("demo").provide_small_volume(0, 400).await?;
+        let storage = json!({"storageClassName": Cluster::MANUAL_CLASS});
+        let spec = json!({"clusterSize": 1, "storage": storage});
+        let demo = test.ready_cluster(spec).await?;
+        let store = test.claim_store().await?;
+        // A claim has no directory until a pod has used it.
+        test.backup("opener", &store).await?;
+        let before = write_some(&demo).await?;
+        let gzip = |bytes: &[u8]| {
+            let mut zipped = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+            zipped.write_all(bytes).and_then(|()| zipped.finish())
+        };
+        let (mut stream, mut plain) = (call(demo.client(0).await?.snapshot()).await?, Vec::new());
+        while let Some(chunk) = call(stream.message()).await? {
+            plain.extend(chunk.blob());
+        }
+        let parts = [gzip(&plain)?, gzip(&[0; 1 << 20])?.repeat(500)];
+        let path = test.claim_directory().await?.join("padded.db.gz");
+        std::fs::write(path, parts.concat())?;
+        let after = write_some(&demo).await?;
+
+        ask(
+            test,
+            "padded",
+            from_url(&store, "pvc://backups/padded.db.gz"),
+        )
+        .await?;
+        succeeded(test, "padded").await?;
+        holds_exactly(&demo, &[&before], &[&after]).await.map(drop)
+    });
+}
+
+#[test]
 #[ignore = "long: make test-long"]
 fn each_version_restores_each_source_but_not_a_newer_etcds_backup() {
     e2e::shared(async |test| {
