@@ -1,5 +1,6 @@
 //! What a store holds. A backup counts when both its objects are there and agree on the size.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -12,6 +13,8 @@ use crate::format::{Metadata, Name};
 use crate::store::{Store, explain};
 
 const READS_AT_ONCE: usize = 16;
+/// The kubelet keeps 4 KiB of a termination message.
+const LONGEST_CHOICES: usize = 2500;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Backup {
@@ -51,26 +54,78 @@ pub async fn list(store: &Store) -> Result<Vec<Backup>> {
 
 /// The newest data object of this one directory; those below it are other clusters'. Damage does
 /// not count here: restoring an older backup instead is for the user to decide.
+///
+/// So is the choice among cluster IDs. The later cluster may have started empty, and even one that
+/// was restored from the earlier may hold the wrong data.
 pub(crate) async fn newest(store: &Store) -> Result<Path> {
     let listing = store.entries().await?;
-    let paths = listing.objects.into_iter().map(|object| object.location);
-    let named: Vec<_> = paths
-        .filter_map(|path| Some((name_of(&path, Name::DATA)?, path)))
-        .collect();
-    match (named.iter().max(), listing.common_prefixes.first()) {
-        (Some((newest, path)), _) => {
-            if named.iter().any(|(name, _)| name.cluster != newest.cluster) {
-                let cluster = newest.cluster;
-                tracing::warn!(%cluster, "the directory has backups of several cluster IDs; taking the newest of all");
-            }
-            Ok(path.clone())
-        }
-        (None, Some(below)) => bail!(
+    match (
+        &by_cluster(listing.objects)[..],
+        listing.common_prefixes.first(),
+    ) {
+        ([only], _) => Ok(only.newest.location.clone()),
+        ([], Some(below)) => bail!(
             "there is no backup in this directory; try one below it, such as {}/",
             store.location.url_of(below)
         ),
-        (None, None) => bail!("there is no backup in this directory"),
+        ([], None) => bail!("there is no backup in this directory"),
+        (several, _) => bail!(
+            "this directory has backups of {} clusters, so the newest may be the wrong one; \
+             in place of the directory, give one of these URLs: {}",
+            several.len(),
+            choices(store, several)
+        ),
     }
+}
+
+/// One cluster's backups in a directory.
+struct Series {
+    name: Name,
+    newest: ObjectMeta,
+    count: usize,
+}
+
+/// The cluster with the newest backup comes first.
+fn by_cluster(objects: Vec<ObjectMeta>) -> Vec<Series> {
+    let mut named: Vec<_> = (objects.into_iter())
+        .filter_map(|object| Some((name_of(&object.location, Name::DATA)?, object)))
+        .collect();
+    named.sort_by_key(|(name, _)| Reverse(*name));
+    let mut all: Vec<Series> = Vec::new();
+    for (name, newest) in named {
+        match all.iter_mut().find(|it| it.name.cluster == name.cluster) {
+            Some(series) => series.count += 1,
+            None => all.push(Series {
+                name,
+                newest,
+                count: 1,
+            }),
+        }
+    }
+    all
+}
+
+fn choices(store: &Store, all: &[Series]) -> String {
+    let mut choices = Vec::new();
+    for (index, series) in all.iter().enumerate() {
+        if choices.iter().map(String::len).sum::<usize>() > LONGEST_CHOICES {
+            let more = all.len() - index;
+            choices.push(format!("`etcd-launcher list` shows {more} more"));
+            break;
+        }
+        let count = match series.count {
+            1 => "1 backup,".into(),
+            count => format!("{count} backups, the newest"),
+        };
+        choices.push(format!(
+            "{} (cluster {}: {count} taken {:.0}, {} bytes)",
+            store.location.url_of(&series.newest.location),
+            series.name.cluster,
+            series.name.time,
+            series.newest.size,
+        ));
+    }
+    choices.join("; ")
 }
 
 pub(crate) async fn records(store: &Store, objects: Vec<ObjectMeta>) -> Result<Vec<Record>> {

@@ -83,6 +83,7 @@ fn describe(cluster: &Cluster, known: &Known, now: Timestamp) -> String {
             name(&backup.metadata).into(),
             format!("{:?}", status.phase),
             age(backup, now),
+            or_dash(status.cluster_id),
             or_dash(status.revision),
             or_dash(status.size_bytes.map(text::bytes)),
             status.url.unwrap_or_else(|| news_of(backup)),
@@ -92,7 +93,15 @@ fn describe(cluster: &Cluster, known: &Known, now: Timestamp) -> String {
     let mut page = if rows.is_empty() {
         format!("{cluster} has no EtcdBackup. Its store may still hold backups.\n")
     } else {
-        let titles = ["NAME", "PHASE", "WHEN", "REVISION", "SIZE", "URL OR CAUSE"];
+        let titles = [
+            "NAME",
+            "PHASE",
+            "WHEN",
+            "CLUSTER ID",
+            "REVISION",
+            "SIZE",
+            "URL OR CAUSE",
+        ];
         text::table(titles, &rows)
     };
     for schedule in &known.schedules {

@@ -57,7 +57,7 @@ pub struct Place {
 }
 
 impl Place {
-    fn of_schedule(schedule: &EtcdBackupSchedule) -> Self {
+    pub fn of_schedule(schedule: &EtcdBackupSchedule) -> Self {
         Self {
             store: schedule.spec.store.clone(),
             pod_template: schedule.spec.pod_template.clone(),
@@ -65,7 +65,7 @@ impl Place {
         }
     }
 
-    fn of_backup(backup: &EtcdBackup) -> Self {
+    pub fn of_backup(backup: &EtcdBackup) -> Self {
         Self {
             store: backup.spec.store.clone(),
             pod_template: backup.spec.pod_template.clone(),

@@ -60,7 +60,8 @@ pub struct BackupSource {
     #[schemars(length(max = 253))]
     pub name: Option<String>,
     /// Instead of name. The url is that of a backup or of a file from etcdctl snapshot save,
-    /// gzipped or not. One that ends in / stands for the newest backup under it.
+    /// gzipped or not. One that ends in / stands for the newest backup under it, and is refused
+    /// if the backups there have several cluster IDs.
     pub store: Option<Store>,
     /// Merged over the pod template of the Job that fetches it, as kubectl patch would.
     #[serde(default)]

@@ -14,7 +14,8 @@ use super::Limit;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// A backup or a plain snapshot, gzipped or not. Ending in /: that directory's newest backup.
+    /// A backup or a plain snapshot, gzipped or not. Ending in /: that directory's newest backup,
+    /// if all there are of one cluster.
     #[arg(long, value_name = "URL")]
     from: String,
 

@@ -17,7 +17,8 @@ const WORKSHOP: &str = ".restore-";
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// A backup or a plain snapshot, gzipped or not. Ending in /: that directory's newest backup.
+    /// A backup or a plain snapshot, gzipped or not. Ending in /: that directory's newest backup,
+    /// if all there are of one cluster.
     #[arg(long, value_name = "URL", required_unless_present = "from_database")]
     from: Option<String>,
 

@@ -32,7 +32,8 @@ const MOST_MISSED_REPORTS: u32 = 5;
 
 #[derive(Debug, Args)]
 pub struct Options {
-    /// The backup or snapshot file. One that ends in / stands for the newest backup under it.
+    /// The backup or snapshot file. One that ends in / stands for the newest backup under it, if
+    /// all there are of one cluster.
     #[arg(long, value_name = "URL")]
     from: String,
 

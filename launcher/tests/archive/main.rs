@@ -2,6 +2,7 @@
 
 mod access;
 mod bad_input;
+mod choices;
 mod faults;
 mod fixtures;
 mod harness;

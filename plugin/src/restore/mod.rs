@@ -1,8 +1,9 @@
 //! `restore`: creates an EtcdRestore from a backup, or from nothing.
 
 mod course;
+mod latest;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use etcd_controller::api::EtcdBackup;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -29,7 +30,7 @@ pub struct Args {
         conflicts_with = "settings"
     )]
     backup: Option<String>,
-    /// From the cluster's last good backup
+    /// From the newest backup, unless several clusters have been backed up under this name
     #[arg(long, group = "source", conflicts_with = "settings")]
     latest: bool,
     /// From this backup or snapshot file. A URL that ends in / is the newest backup under it
@@ -59,7 +60,15 @@ pub fn run(args: &Args, kubectl: &Kubectl, format: Option<Format>) -> Result<()>
         let known = Known::read(&cluster, kubectl)?;
         from_place(&cluster, &known.at(url, &args.store))
     } else if args.latest {
-        latest(&cluster, &Known::read(&cluster, kubectl)?, now)?
+        let look = || latest::plan(&cluster, &Known::read(&cluster, kubectl)?, now);
+        let plan = look()?;
+        return carry_out(&cluster, &plan, &args.change, kubectl, format, || {
+            ensure!(
+                look()? == plan,
+                "the latest backup is no longer the one that was shown; nothing was changed"
+            );
+            Ok(())
+        });
     } else {
         empty(&cluster)
     };
@@ -89,33 +98,6 @@ fn named(cluster: &Cluster, all: &[EtcdBackup], wanted: &str, now: Timestamp) ->
     Ok(Plan { source, text })
 }
 
-/// A schedule's store still has its backups when their resources are gone.
-fn latest(cluster: &Cluster, known: &Known, now: Timestamp) -> Result<Plan> {
-    let backup = known.good_backups().next();
-    let successes = known.schedules.iter().filter_map(|it| {
-        let status = it.status.as_ref()?;
-        Some((
-            status.last_success_time.as_ref()?.0,
-            status.last_success_url.as_ref()?,
-            it,
-        ))
-    });
-    if let Some((time, url, schedule)) = successes.max_by_key(|it| it.0)
-        && Some(time) > backup.and_then(backups::time)
-    {
-        let mut place = known.of_schedule(name(&schedule.metadata))?;
-        place.store.url.clone_from(url);
-        return Ok(from_place(cluster, &place));
-    }
-    if let Some(backup) = backup {
-        return named(cluster, &known.backups, name(&backup.metadata), now);
-    }
-    let advice = || format!("{cluster} has no good EtcdBackup; name a backup with --from URL");
-    let mut place = known.usual().with_context(advice)?.with_context(advice)?;
-    place.store = place.store.of_cluster(&cluster.namespace, &cluster.name);
-    Ok(from_place(cluster, &place))
-}
-
 fn from_place(cluster: &Cluster, place: &Place) -> Plan {
     let is_directory = place.store.url.ends_with('/');
     let which = if is_directory {
@@ -142,7 +124,7 @@ fn empty(cluster: &Cluster) -> Plan {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::samples::{backup, healthy, now, schedule, try_parse};
+    use crate::samples::{backup, healthy, now, try_parse};
 
     #[test]
     fn exactly_one_source_is_needed() {
@@ -167,27 +149,5 @@ mod tests {
         assert!(plan("a").unwrap().text.ends_with("ANOTHER cluster, shop."));
         assert!(plan("b").unwrap_err().contains("b failed 2h ago"));
         assert!(plan("c").unwrap_err().ends_with("the good ones are: a"));
-    }
-
-    #[test]
-    fn the_latest_is_the_last_good_resource_or_else_in_the_schedules_store() {
-        let phases = [("a", "Succeeded"), ("b", "Succeeded"), ("c", "Failed")];
-        let mut known = Known {
-            schedules: vec![schedule("nightly", "s3://b/etcd/")],
-            backups: phases
-                .map(|(name, phase)| backup(name, phase, "s3://b"))
-                .into(),
-        };
-        let source = |known: &Known| latest(&healthy(), known, now()).unwrap().source;
-        assert_eq!(source(&known)["backup"], json!({"name": "b"}));
-        let mut tidy = known.clone();
-        let later =
-            json!({"lastSuccessTime": "2026-01-02T02:00:00Z", "lastSuccessUrl": "s3://b/x"});
-        tidy.schedules[0].status = Some(crate::samples::from(later));
-        assert_eq!(source(&tidy)["backup"]["store"]["url"], "s3://b/x");
-        known.backups.clear();
-        let store = json!({"url": "s3://b/etcd/apps/demo/", "secretName": "nightly"});
-        assert_eq!(source(&known)["backup"]["store"], store);
-        assert!(latest(&healthy(), &Known::default(), now()).is_err());
     }
 }

@@ -15,7 +15,7 @@ pub use record::tend_strays;
 
 use super::Pass;
 use crate::api::{EtcdRestore, Phase, QuorumRecovery, Role, SourceType};
-use crate::status::{self, Happening, Reason};
+use crate::status::{self, Happening, Note, Reason};
 use news::News;
 
 /// A pod that restarts is back sooner, and keeps the data that it has prepared.
@@ -334,7 +334,10 @@ impl Pass<'_> {
         cause: String,
     ) {
         let Some(restore) = restore else {
-            return self.problem(Reason::RestoreFailed, format!("{cause}; it is tried again"));
+            return self.findings.problems.push(Note {
+                reason: Reason::RestoreFailed,
+                message: news::bounded(format!("{cause}; it is tried again")),
+            });
         };
         let message = format!("{cause}; nothing was replaced");
         if self

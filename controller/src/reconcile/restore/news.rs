@@ -7,7 +7,11 @@ use membership::restore::Refusal;
 use membership::{Restore, Roster};
 
 use crate::api::{EtcdRestore, EtcdRestoreStatus, Phase};
-use crate::status::brief;
+
+/// Unlike other messages, a refusal of a directory can list many backups, each with its URL.
+pub fn bounded(message: impl Display) -> String {
+    format!("{:.4096}", message.to_string().trim())
+}
 
 pub struct News {
     phase: Phase,
@@ -22,7 +26,7 @@ impl News {
         News {
             phase,
             reason,
-            message: brief(&message.to_string()),
+            message: bounded(message),
             member: None,
             cluster_id: None,
         }

@@ -1,6 +1,7 @@
 //! Restores: in place, into a new cluster, and from a survivor of a lost quorum.
 
 mod bootstrap;
+mod choices;
 mod in_place;
 mod recovery;
 
