@@ -78,7 +78,8 @@ pub struct EtcdRestoreStatus {
     pub phase: Phase,
     /// The pod that the new cluster starts in. With Survivor, its data is used.
     pub member: Option<String>,
-    /// The ID of the new cluster, once it has taken the old one's place.
+    /// The ID of the new cluster, once it has taken the old one's place. A restore that has failed
+    /// has it also if that may have happened.
     pub cluster_id: Option<String>,
     /// Complete and Failed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

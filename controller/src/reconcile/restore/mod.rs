@@ -3,6 +3,7 @@
 mod delivery;
 mod news;
 mod record;
+mod switch;
 
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,7 @@ use super::Pass;
 use crate::api::{EtcdRestore, Phase, QuorumRecovery, Role, SourceType};
 use crate::status::{self, Happening, Note, Reason};
 use news::News;
+use switch::Switch;
 
 /// A pod that restarts is back sooner, and keeps the data that it has prepared.
 const SEED_PATIENCE: Duration = Duration::from_secs(30);
@@ -45,7 +47,12 @@ impl Pass<'_> {
             None => self.bootstrap_request(&roster),
         };
 
-        let step = self.ask_the_rule(&roster, request.as_ref());
+        let mut step = self.ask_the_rule(&roster, request.as_ref());
+        let preparing = owner.filter(|_| order.is_some_and(|it| !it.switched));
+        if preparing.is_some_and(|restore| !Switch::of(restore).allows(&step)) {
+            // With no request, the rule withdraws the order.
+            step = self.ask_the_rule(&roster, None);
+        }
         if let Some(order) = order.filter(|order| order.switched) {
             self.findings.last_restore = Some(self.last_restore(&roster, order));
         }
@@ -180,7 +187,9 @@ impl Pass<'_> {
         let happening = match change {
             Change::Ordered => {
                 if let Some((restore, earlier)) = restore.zip(old.restore.as_ref()) {
-                    let news = News::superseded().of(&self.names.pod(earlier.seed), old, earlier);
+                    let switch = Switch::Done(self.last_restore(old, earlier).cluster_id);
+                    let news =
+                        News::superseded(switch).of(&self.names.pod(earlier.seed), old, earlier);
                     if !self.tell_restore(restore, news).await {
                         return;
                     }
@@ -199,6 +208,12 @@ impl Pass<'_> {
                 )
             }
             Change::Switched => {
+                let made = new.cluster_id.map(|id| id.to_string());
+                if let Some(restore) = restore
+                    && !self.note_switch(restore, made).await
+                {
+                    return;
+                }
                 self.findings.restore = Some(Wait::Starting(order.seed).to_string());
                 Happening::warning("ClusterReplaced", self.last_restore(&new, order).message)
             }
@@ -227,6 +242,9 @@ impl Pass<'_> {
         };
         if !self.write_roster(&new).await {
             return;
+        }
+        if let Some(restore) = restore.filter(|_| change == Change::Withdrawn) {
+            self.note_switch(restore, None).await;
         }
         if change == Change::Switched {
             self.findings.last_restore = Some(self.last_restore(&new, order));
@@ -339,12 +357,9 @@ impl Pass<'_> {
                 message: news::bounded(format!("{cause}; it is tried again")),
             });
         };
-        let message = format!("{cause}; nothing was replaced");
-        if self
-            .tell_restore(restore, News::new(Phase::Failed, reason, &message))
-            .await
-        {
-            let message = format!("EtcdRestore {}: {message}", restore.name_any());
+        let news = News::failed(Switch::of(restore), reason, cause);
+        let message = format!("EtcdRestore {}: {}", restore.name_any(), news.message);
+        if self.tell_restore(restore, news).await {
             self.announce(Happening::warning("RestoreFailed", message));
         }
     }

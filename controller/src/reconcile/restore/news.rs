@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use membership::restore::Refusal;
 use membership::{Restore, Roster};
 
+use super::switch::Switch;
 use crate::api::{EtcdRestore, EtcdRestoreStatus, Phase};
 
 /// Unlike other messages, a refusal of a directory can list many backups, each with its URL.
@@ -16,7 +17,7 @@ pub fn bounded(message: impl Display) -> String {
 pub struct News {
     phase: Phase,
     reason: &'static str,
-    message: String,
+    pub message: String,
     member: Option<String>,
     cluster_id: Option<String>,
 }
@@ -36,9 +37,18 @@ impl News {
         News::new(Phase::Pending, reason, message)
     }
 
-    pub fn superseded() -> News {
-        let message = "it has replaced the cluster, but its order was gone before the new one had a quorum; see the EtcdCluster's status";
-        News::new(Phase::Failed, "Superseded", message)
+    /// Says whether the cluster was replaced all the same.
+    pub fn failed(switch: Switch, reason: &'static str, cause: impl Display) -> News {
+        let message = format!("{cause}; {}", switch.consequence());
+        News {
+            cluster_id: switch.cluster_id(),
+            ..News::new(Phase::Failed, reason, message)
+        }
+    }
+
+    pub fn superseded(switch: Switch) -> News {
+        let cause = "its order was gone before the new cluster had a quorum, so see the EtcdCluster's status";
+        News::failed(switch, "Superseded", cause)
     }
 
     pub fn of(self, seed: &str, roster: &Roster, order: &Restore) -> News {
@@ -50,21 +60,15 @@ impl News {
         }
     }
 
-    /// Keeps the seed and the cluster ID that a restore was `told` before.
-    pub fn after(self, told: EtcdRestoreStatus) -> News {
-        News {
-            member: told.member,
-            cluster_id: told.cluster_id,
-            ..self
-        }
-    }
-
+    /// From the switch on, no status is without the seed, and no failure without the cluster ID.
     pub fn status(self, restore: &EtcdRestore) -> EtcdRestoreStatus {
-        let before = restore.status.as_ref().map_or(&[][..], |it| &it.conditions);
+        let told = restore.status.clone().unwrap_or_default();
+        let (before, made) = (&told.conditions, Switch::of(restore).cluster_id());
         EtcdRestoreStatus {
             phase: self.phase,
-            member: self.member,
-            cluster_id: self.cluster_id,
+            member: self.member.or(told.member.filter(|_| made.is_some())),
+            cluster_id: (self.cluster_id.or(told.cluster_id))
+                .or(made.filter(|_| self.phase.is_over())),
             conditions: (self.phase).conditions(
                 before,
                 self.reason,

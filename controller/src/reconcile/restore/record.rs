@@ -8,6 +8,7 @@ use membership::Roster;
 use transport::log::Repeats;
 
 use super::news::News;
+use super::switch::Switch;
 use crate::api::{EtcdRestore, EtcdRestoreStatus, Phase, SourceType};
 use crate::kubernetes::cache::Cache;
 use crate::kubernetes::calls::{Calls, Error};
@@ -79,13 +80,13 @@ impl Pass<'_> {
         let ordered = roster.restore.as_ref().map(|order| &order.request);
         let mut open = Vec::new();
         for restore in self.note(found)? {
-            let told = restore.status.clone().unwrap_or_default();
-            if told.cluster_id.is_none() || restore.uid().as_ref() == ordered {
+            let switch = Switch::of(&restore).confirmed_by(roster);
+            if switch == Switch::NotBegun || restore.uid().as_ref() == ordered {
                 open.push(restore);
                 continue;
             }
-            // It has switched, and the roster was lost since.
-            let news = News::superseded().after(told);
+            // It has switched or may have, and the roster was lost since.
+            let news = News::superseded(switch);
             self.tell_restore(&restore, news).await.then_some(())?;
         }
         Some(open)
@@ -119,7 +120,11 @@ impl Pass<'_> {
             // The first member to wake would look like the only survivor.
             let news = if is_recovery && self.cluster.spec.hibernate {
                 let advice = "wake it first, and recover only if it gets no quorum";
-                News::new(Phase::Failed, "Hibernated", format!("{message}; {advice}"))
+                News::failed(
+                    Switch::of(&restore),
+                    "Hibernated",
+                    format!("{message}; {advice}"),
+                )
             } else {
                 News::pending("Waiting", format!("waiting, because {message}"))
             };
@@ -139,7 +144,7 @@ pub async fn tend_strays(context: &Context, cache: &Cache, names: &Names) -> Dur
                 "there is no EtcdCluster {} in this namespace",
                 names.cluster
             );
-            let news = News::new(Phase::Failed, "ClusterNotFound", message);
+            let news = News::failed(Switch::of(restore), "ClusterNotFound", message);
             write(calls, cache, restore, news.status(restore)).await?;
         }
         Ok::<_, Error>(open.is_empty())

@@ -4,6 +4,7 @@ mod bootstrap;
 mod choices;
 mod in_place;
 mod recovery;
+mod switch;
 
 use std::collections::BTreeSet;
 
