@@ -1,10 +1,11 @@
-//! Whether a pod, or the volume that it waits for, is tied to a dead node.
+//! Whether a pod, or the volume that it waits for, is tied to a dead node, and where else it could go.
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, NodeSelector, NodeSelectorRequirement, PodSpec, Taint};
 use kube::ResourceExt;
+use membership::quorum;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Outage {
@@ -51,9 +52,32 @@ pub fn of_volume(affinity: &NodeSelector, nodes: &[Arc<Node>]) -> Option<Outage>
     )
 }
 
-/// Whether any node could take `pod` with a new volume, going by its selectors and tolerations.
-/// Required anti-affinity is taken to be against the other members, which run on `taken`.
-pub fn has_room(nodes: &[Arc<Node>], pod: &PodSpec, taken: &[&str]) -> bool {
+/// Where the other members are, for one that is to move.
+#[derive(Default)]
+pub struct Others<'a> {
+    /// The node of each that has one, dead or alive.
+    pub nodes: Vec<&'a str>,
+    /// How many are about to get a node, which may be any.
+    pub unplaced: usize,
+    pub cluster_size: usize,
+}
+
+impl Others<'_> {
+    /// Whether one more member there would make `node` the first to hold a quorum, or the first
+    /// whose loss costs the quorum. Nothing would move that member back.
+    fn would_gather_on(&self, node: &str) -> bool {
+        let on = |node: &str| self.nodes.iter().filter(|it| **it == node).count();
+        let most = self.nodes.iter().map(|it| on(it)).max().unwrap_or(0);
+        let then = on(node) + self.unplaced + 1;
+        [quorum(self.cluster_size), self.cluster_size.div_ceil(2)]
+            .into_iter()
+            .any(|limit| then >= limit.max(2) && most < limit)
+    }
+}
+
+/// Whether any node could take `pod` with a new volume, going by its selectors and tolerations, and
+/// leave the quorum as spread as it was. Required anti-affinity is taken to be against the `others`.
+pub fn has_room(nodes: &[Arc<Node>], pod: &PodSpec, others: &Others<'_>) -> bool {
     let affinity = pod.affinity.as_ref();
     let required = affinity.and_then(|all| {
         all.node_affinity
@@ -70,7 +94,7 @@ pub fn has_room(nodes: &[Arc<Node>], pod: &PodSpec, taken: &[&str]) -> bool {
     let is_crowded = |node: &Node| {
         let mut hosts = nodes
             .iter()
-            .filter(|host| taken.contains(&host.name_any().as_str()));
+            .filter(|host| others.nodes.contains(&host.name_any().as_str()));
         hosts.any(|host| {
             let mut keys = apart.into_iter().flatten().map(|term| &term.topology_key);
             keys.any(|key| {
@@ -87,6 +111,7 @@ pub fn has_room(nodes: &[Arc<Node>], pod: &PodSpec, taken: &[&str]) -> bool {
             && labels.all(|(key, value)| node.labels().get(key) == Some(value))
             && required.is_none_or(|selector| selects(selector, node))
             && !is_crowded(node)
+            && !others.would_gather_on(&node.name_any())
     })
 }
 
@@ -184,8 +209,12 @@ mod tests {
         let nodes = [Arc::new(cordoned), node("b1", "b", "False")];
         assert_eq!(of_node("a1", &nodes), None);
         let any = PodSpec::default();
-        assert!(!has_room(&nodes, &any, &[]));
-        assert!(has_room(&[node("c1", "c", "True")], &any, &[]));
+        assert!(!has_room(&nodes, &any, &Others::default()));
+        assert!(has_room(
+            &[node("c1", "c", "True")],
+            &any,
+            &Others::default()
+        ));
     }
 
     fn pod(mut spec: serde_json::Value) -> PodSpec {
@@ -199,13 +228,51 @@ mod tests {
         assert!(!has_room(
             &nodes,
             &pod(json!({"nodeSelector": {"zone": "a"}})),
-            &[]
+            &Others::default()
         ));
         let apart = pod(json!({"affinity": {"podAntiAffinity": {
             "requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "zone"}],
         }}}));
-        assert!(has_room(&nodes, &apart, &[]));
-        assert!(!has_room(&nodes, &apart, &["b1"]));
+        assert!(has_room(&nodes, &apart, &Others::default()));
+        assert!(!has_room(&nodes, &apart, &among(5, &["b1"])));
+    }
+
+    fn among<'a>(cluster_size: usize, nodes: &[&'a str]) -> Others<'a> {
+        Others {
+            nodes: nodes.into(),
+            unplaced: 0,
+            cluster_size,
+        }
+    }
+
+    #[test]
+    fn a_quorum_that_was_spread_is_not_gathered_on_one_node() {
+        let has_room = |up: &str, others: &Others<'_>| {
+            let nodes: Vec<_> = up.split(' ').map(|it| node(it, it, "True")).collect();
+            has_room(&nodes, &PodSpec::default(), others)
+        };
+        for (up, others, expected) in [
+            ("a b", "a b", false),
+            ("a b c", "a b", true),
+            ("a b", "a a", true),
+            ("a", "a a", true),
+            ("a", "a dead", false),
+            ("a b", "a a b b", false),
+            ("a b", "a a b dead", true),
+            ("a b c d", "a b c d", true),
+            ("a b c", "a b c", false),
+            ("a", "a a dead", false),
+            ("a b", "a a a b b b", false),
+        ] {
+            let others: Vec<_> = others.split(' ').collect();
+            let placed = among(others.len() + 1, &others);
+            assert_eq!(has_room(up, &placed), expected, "{others:?} on {up}");
+        }
+        let one_restarts = Others {
+            unplaced: 1,
+            ..among(5, &["a", "a", "b"])
+        };
+        assert!(!has_room("a b", &one_restarts) && has_room("a b c", &one_restarts));
     }
 
     #[test]
@@ -214,11 +281,11 @@ mod tests {
         tainted.spec =
             from_value(json!({"taints": [{"key": "etcd", "effect": "NoSchedule"}]})).unwrap();
         let nodes = [Arc::new(tainted)];
-        assert!(!has_room(&nodes, &PodSpec::default(), &[]));
+        assert!(!has_room(&nodes, &PodSpec::default(), &Others::default()));
         assert!(has_room(
             &nodes,
             &pod(json!({"tolerations": [{"key": "etcd"}]})),
-            &[]
+            &Others::default()
         ));
     }
 }

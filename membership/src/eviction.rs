@@ -18,7 +18,7 @@ pub struct Placement {
     /// For how long the node that the pod or its volume is tied to has been down or gone. Unset
     /// while that node is up, and for a pod that is merely Pending.
     pub down_for: Option<Duration>,
-    /// Some other node could take the pod.
+    /// Some other node could take the pod, and the quorum would stay as spread as it was.
     pub movable: bool,
 }
 
@@ -71,7 +71,9 @@ pub enum Wait {
     /// `left` is not in the text, which would otherwise change at every look.
     #[error("the node of pod {pod} is down; it is replaced when deadMemberTimeout has passed")]
     Timeout { pod: Ordinal, left: Duration },
-    #[error("pod {0} is not replaced while no other node could take it")]
+    #[error(
+        "pod {0} waits for a node: no other suits it, or each would then hold half of the members or more; bring its node back, or add one"
+    )]
     Nowhere(Ordinal),
     #[error("pod {0} is replaced once evictions in other clusters have finished")]
     Capped(Ordinal),

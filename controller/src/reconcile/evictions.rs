@@ -10,7 +10,7 @@ use membership::eviction::{Change, Observation, Placement, Step, Wait};
 use membership::{Ordinal, Roster, Rules};
 
 use super::Pass;
-use crate::placement::{self, Outage};
+use crate::placement::{self, Others, Outage};
 use crate::pods;
 use crate::status::Happening;
 
@@ -131,19 +131,32 @@ impl Pass<'_> {
                         .try_into()
                         .unwrap_or_default(),
                 );
-                let others = self.view.pods.iter().filter(|(other, _)| **other != pod);
-                let taken: Vec<_> = others.filter_map(|(_, other)| pods::node(other)).collect();
-                let spec = self
-                    .view
-                    .template()
-                    .and_then(|template| template.spec.as_ref());
-                placement.movable =
-                    spec.is_some_and(|spec| placement::has_room(nodes, spec, &taken));
                 self.findings.outages.insert(pod, outage);
             }
             placements.insert(pod, placement);
         }
+        let template = self.view.template().and_then(|it| it.spec.as_ref());
+        if let Some((nodes, spec)) = nodes.zip(template) {
+            for (pod, placement) in placements.iter_mut().filter(|it| it.1.down_for.is_some()) {
+                placement.movable = placement::has_room(&nodes, spec, &self.others(*pod, roster));
+            }
+        }
         placements
+    }
+
+    fn others(&self, moving: Ordinal, roster: &Roster) -> Others<'_> {
+        let mut others = Others {
+            cluster_size: roster.size.into(),
+            ..Others::default()
+        };
+        for pod in Ordinal::below(roster.size).filter(|pod| *pod != moving) {
+            match self.view.pods.get(&pod).and_then(|pod| pods::node(pod)) {
+                Some(node) => others.nodes.push(node),
+                None if self.findings.outages.contains_key(&pod) => {}
+                None => others.unplaced += 1,
+            }
+        }
+        others
     }
 
     /// A pod without a node is tied to one all the same if its volume is.

@@ -2,11 +2,15 @@
 //! one outage show as much as it can.
 
 use e2e::prelude::*;
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim};
 use kube::ResourceExt;
+use kube::api::ListParams;
 
+use crate::plugin::Plugin;
 use crate::support::member::lose_volumes;
-use crate::support::placement::{on_local_volumes, pod_on, spare_nodes, wait_node};
+use crate::support::placement::{
+    ensure_spread, on_local_volumes, pod_on, pods_on, spare_nodes, wait_node,
+};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -24,8 +28,9 @@ impl Holdings {
         let roster = files.and_then(|mut files| files.remove("roster.yaml"));
         ensure!(roster.is_some(), "{name} holds no roster");
         let mut claims = Vec::new();
-        for pod in 0..3 {
-            let claim = cluster.claim(pod).await?;
+        let own =
+            ListParams::default().labels(&format!("etcdlauncher.io/cluster={}", cluster.name));
+        for claim in cluster.api::<PersistentVolumeClaim>().list(&own).await? {
             claims.push(
                 claim
                     .uid()
@@ -49,61 +54,100 @@ impl Holdings {
     }
 }
 
+const WAITS: [&str; 2] = ["NodeDown", "waits for a node"];
+
+/// Of five members on three nodes, the dead node has two. There is room for one of them.
 #[test]
-fn alone_only_a_node_that_stays_dead_past_the_timeout_loses_its_member() {
+fn alone_a_dead_node_loses_a_member_only_past_the_timeout_and_if_the_quorum_stays_spread() {
     e2e::exclusive(async |test| {
-        let hasty = test
-            .create_named("hasty", on_local_volumes(TIMEOUT))
-            .await?;
-        let patient = on_local_volumes(Duration::from_secs(600));
-        let patient = test.create_named("patient", patient).await?;
-        tokio::try_join!(hasty.ready(), patient.ready())?;
-        let writers = tokio::try_join!(hasty.writer(), patient.writer())?;
-        let node = spare_nodes().await?[0];
-        let (doomed, spared) = (pod_on(&hasty, node).await?, pod_on(&patient, node).await?);
-        let old_id = hasty.member_id(doomed).await?;
-        let members = patient.members().await?;
-        let (lost, kept) = (Holdings::of(&hasty).await?, Holdings::of(&patient).await?);
+        let mut spec = on_local_volumes(TIMEOUT);
+        let three = test.create_named("three", spec.clone()).await?;
+        spec["clusterSize"] = 5.into();
+        let five = test.create_named("five", spec).await?;
+        tokio::try_join!(three.ready(), five.ready())?;
+        tokio::try_join!(ensure_spread(&three), ensure_spread(&five))?;
+        let writers = tokio::try_join!(three.writer(), five.writer())?;
+        let spare = spare_nodes().await?;
+        let node = spare[usize::from(pods_on(&five, spare[0]).await?.len() < 2)];
+        let [doomed, spared] = pods_on(&five, node).await?[..] else {
+            bail!("no spare node holds two of the five");
+        };
+        three.allow_restarts(pod_on(&three, node).await?);
+        five.allow_restarts(spared);
+        let (old_id, spared_id) = (five.member_id(doomed).await?, five.member_id(spared).await?);
+        let members = three.members().await?;
+        let (lost, kept) = (Holdings::of(&five).await?, Holdings::of(&three).await?);
 
         // First the pod is only Pending: its volume is on a node that is up, but cordoned.
         test.cordon(node).await?;
-        hasty.delete_pod(doomed).await?;
-        hasty.wait_status_says(&["Unschedulable"]).await?;
-        lost.outlast_the_timeout(&hasty).await?;
+        five.delete_pod(doomed).await?;
+        five.wait_status_says(&["Unschedulable"]).await?;
+        lost.outlast_the_timeout(&five).await?;
         test.uncordon(node).await?;
-        hasty.ready().await?;
-        ensure!(
-            hasty.member_id(doomed).await? == old_id,
-            "a Pending pod lost its member"
-        );
+        five.patch(json!({"deadMemberTimeout": "10m"})).await?;
+        five.ready().await?;
 
-        let etcd = hasty.etcd(doomed).await?;
+        let etcd = five.etcd(doomed).await?;
         test.power_off(node).await?;
         ensure!(!etcd.is_alive(), "etcd outlived its node");
-        let new_id = hasty.wait_replaced(doomed, old_id).await?;
-        hasty.ready().await?;
-        ensure!(
-            hasty.node(doomed).await? != node,
-            "the new member is on the dead node"
-        );
-        let claims = Holdings::of(&hasty).await?.claims;
-        let replaced = (0..3).filter(|&pod| claims[pod] != lost.claims[pod]);
+        three.wait_status_says(&WAITS).await?;
+        five.wait_status_says(&["deadMemberTimeout"]).await?;
+        lost.are_kept_by(&five).await?;
+
+        five.patch(json!({"deadMemberTimeout": "5s"})).await?;
+        let new_id = five.wait_replaced(doomed, old_id).await?;
+        five.wait_status_says(&[&format!("pod {spared} waits for a node")])
+            .await?;
+        let claims = Holdings::of(&five).await?.claims;
+        let replaced = (0..5).filter(|&pod| claims[pod] != lost.claims[pod]);
         ensure!(replaced.eq([doomed]), "{lost:?} became {claims:?}");
-        patient.wait_status_says(&["deadMemberTimeout"]).await?;
+        let advice = ["bring its node back, or add one."];
+        Plugin::new(test)?.ok("status three", &advice).await?;
 
         test.power_on(node).await?;
-        patient.allow_restarts(spared);
-        tokio::try_join!(hasty.ready(), patient.ready())?;
-        kept.are_kept_by(&patient).await?;
+        tokio::try_join!(three.ready(), five.ready())?;
+        kept.are_kept_by(&three).await?;
+        ensure!(three.members().await? == members, "a member was replaced");
         ensure!(
-            patient.members().await? == members,
-            "a member was replaced before its timeout"
+            (five.member_id(doomed).await?, five.member_id(spared).await?) == (new_id, spared_id),
+            "the members did not stay"
         );
-        ensure!(
-            hasty.member_id(doomed).await? == new_id,
-            "the new member did not stay"
-        );
-        tokio::try_join!(hasty.verify(writers.0), patient.verify(writers.1)).map(drop)
+        tokio::try_join!(ensure_spread(&three), ensure_spread(&five))?;
+        tokio::try_join!(three.verify(writers.0), five.verify(writers.1)).map(drop)
+    });
+}
+
+#[test]
+#[ignore = "long: make test-long"]
+fn alone_members_on_network_volumes_or_on_none_wait_for_a_node_too() {
+    e2e::exclusive(async |test| {
+        let mut spec = json!({"deadMemberTimeout": "5s"});
+        let network = test.create_named("network", spec.clone()).await?;
+        spec["storage"] = json!({"ephemeral": true});
+        let scratch = test.create_named("scratch", spec).await?;
+        let (node, mut before) = (spare_nodes().await?[0], Vec::new());
+        for cluster in [&network, &scratch] {
+            cluster.ready().await?;
+            cluster.allow_restarts(pod_on(cluster, node).await?);
+            before.push((
+                cluster,
+                Holdings::of(cluster).await?,
+                cluster.writer().await?,
+            ));
+        }
+        test.power_off(node).await?;
+        tokio::try_join!(
+            network.wait_status_says(&WAITS),
+            scratch.wait_status_says(&WAITS)
+        )?;
+        test.power_on(node).await?;
+        for (cluster, holdings, writer) in before {
+            cluster.ready().await?;
+            holdings.are_kept_by(cluster).await?;
+            ensure_spread(cluster).await?;
+            cluster.verify(writer).await?;
+        }
+        Ok(())
     });
 }
 
@@ -112,9 +156,18 @@ fn alone_only_a_node_that_stays_dead_past_the_timeout_loses_its_member() {
 #[ignore = "long: make test-long"]
 fn alone_an_evicted_member_that_returns_alive_does_no_harm() {
     e2e::exclusive(async |test| {
-        let demo = test.ready_cluster(on_local_volumes(TIMEOUT)).await?;
+        // Two members on the controller's node and one on another leave a node for a successor.
+        let [node, free] = spare_nodes().await?[..] else {
+            bail!("two nodes should be spare");
+        };
+        tokio::try_join!(test.cordon(node), test.cordon(free))?;
+        let mut spec = on_local_volumes(TIMEOUT);
+        spec["clusterSize"] = 2.into();
+        let demo = test.ready_cluster(spec).await?;
+        test.uncordon(node).await?;
+        demo.resize(3).await?;
+        test.uncordon(free).await?;
         let writer = demo.writer().await?;
-        let node = spare_nodes().await?[0];
         let pod = pod_on(&demo, node).await?;
         demo.move_leader(pod).await?;
         let (old_id, old_etcd) = (demo.member_id(pod).await?, demo.etcd(pod).await?);

@@ -3,7 +3,7 @@
 use e2e::prelude::*;
 
 use super::*;
-use crate::support::placement::{on_local_volumes, pod_on, spare_nodes, wait_node};
+use crate::support::placement::{ensure_spread, on_local_volumes, pod_on, spare_nodes, wait_node};
 
 async fn cut_off(test: &Test, cluster: &Cluster, pod: usize) -> Result<()> {
     let mut others = Vec::new();
@@ -41,7 +41,7 @@ fn automatic_recovery_follows_lost_volumes_and_never_a_partition() {
         let told = &demo.object().await?["status"]["lastRestore"];
         let message = told["message"].as_str().unwrap_or_default();
         ensure!(
-            told["member"] == "demo-2" && message.contains("may be missing"),
+            told["member"] == "demo-2" && message.contains("never reached it"),
             "{told}"
         );
         holds_exactly(&demo, &[&before], &[]).await.map(drop)
@@ -69,7 +69,7 @@ fn a_recovery_starts_from_the_latest_log() {
         let status = ended(test, "recover").await?;
         let message = condition(&status, "Complete")["message"].to_string();
         ensure!(
-            status["member"] == "demo-2" && message.contains("may be missing"),
+            status["member"] == "demo-2" && message.contains("never reached it"),
             "{status}"
         );
         test.unblock().await?;
@@ -130,24 +130,22 @@ async fn recover_from_one_node(
 
 #[test]
 #[ignore = "long: make test-long"]
-fn alone_two_dead_nodes_leave_a_full_cluster_and_do_no_harm_on_their_return() {
+fn alone_two_dead_nodes_are_awaited_after_a_recovery_and_do_no_harm_on_their_return() {
     e2e::exclusive(async |test| {
         let demo = test
             .ready_cluster(on_local_volumes(Duration::from_secs(5)))
             .await?;
         let fault = async |node| test.power_off(node).await;
         let (dead, before) = recover_from_one_node(test, &demo, fault).await?;
-        succeeded(test, "recover").await?;
-        let (writer, members) = (demo.writer().await?, demo.members().await?);
+        demo.wait_status_says(&["waits for a node"]).await?;
+        let writer = demo.writer().await?;
         for node in dead {
             test.power_on(node).await?;
             wait_node(node, "True").await?;
         }
-        writer.wait_for_writes(100).await?;
-        ensure!(
-            members.len() == 3 && demo.members().await? == members,
-            "{members:?} changed"
-        );
+        succeeded(test, "recover").await?;
+        ensure_spread(&demo).await?;
+        (0..3).for_each(|pod| demo.allow_restarts(pod));
         demo.verify(writer).await?;
         holds_exactly(&demo, &[&before], &[]).await.map(drop)
     });

@@ -30,20 +30,40 @@ pub async fn spare_nodes() -> Result<Vec<usize>> {
     Ok((1..=3).filter(|it| taken != format!("node{it}")).collect())
 }
 
-/// The one member of three on this node.
-pub async fn pod_on(cluster: &Cluster, node: usize) -> Result<usize> {
+/// The members on this node.
+pub async fn pods_on(cluster: &Cluster, node: usize) -> Result<Vec<usize>> {
     let mut found = Vec::new();
-    for pod in 0..3 {
+    for pod in 0..cluster.pods().await?.len() {
         if cluster.node(pod).await? == node {
             found.push(pod);
         }
     }
+    Ok(found)
+}
+
+/// The one member on this node.
+pub async fn pod_on(cluster: &Cluster, node: usize) -> Result<usize> {
+    let found = pods_on(cluster, node).await?;
     ensure!(
         found.len() == 1,
         "node {node} holds pods {found:?} of {}",
         cluster.name
     );
     Ok(found[0])
+}
+
+/// Checks that every node has a member, and that none has a quorum.
+pub async fn ensure_spread(cluster: &Cluster) -> Result<()> {
+    let most = cluster.pods().await?.len() / 2;
+    for node in 1..=3 {
+        let found = pods_on(cluster, node).await?;
+        ensure!(
+            (1..=most).contains(&found.len()),
+            "node {node} holds pods {found:?} of {}",
+            cluster.name
+        );
+    }
+    Ok(())
 }
 
 pub async fn wait_node(node: usize, ready: &str) -> Result<()> {
