@@ -142,7 +142,8 @@ spec:
                       store:
                         description: >-
                           Instead of name. The url is that of a backup or of a file from etcdctl snapshot
-                          save, gzipped or not. One that ends in / stands for the newest backup under it.
+                          save, gzipped or not. One that ends in / stands for the newest backup under it,
+                          and is refused if the backups there have several cluster IDs.
                         properties:
                           addressing:
                             description: "Whether S3 requests name the bucket in the Path or in the Host. Unset: Path."
@@ -502,7 +503,7 @@ spec:
                   rule: "!has(dyn(self).wal__dash__dir)"
               deadMemberTimeout:
                 default: 10m
-                description: "How long a member's node may be down or gone before the member and its volume are replaced: a duration of at least 5s, or Never."
+                description: "How long a member's node may be down or gone before the member and its volume are replaced: a duration of at least 5s, or Never. It waits longer if a node would get half of the members."
                 maxLength: 24
                 type: string
                 x-kubernetes-validations:
@@ -553,7 +554,7 @@ spec:
                     self.matches('^([a-zA-Z0-9.-]+(:[0-9]+)?/)?[a-z0-9]+([._/-]+[a-z0-9]+)*(:[a-zA-Z0-9_][a-zA-Z0-9_.-]*)?(@sha256:[0-9a-f]{64})?$')
               paused:
                 default: false
-                description: "The controller only reports: it changes nothing, and renews no certificate."
+                description: "The controller only reports: it renews no certificate, and carries out nothing but deletionPolicy."
                 type: boolean
               podTemplate:
                 description: Merged over the members' pod template, as kubectl patch would.
@@ -1033,6 +1034,11 @@ spec:
           status:
             description: The cluster as the controller last saw it.
             properties:
+              authEnabled:
+                description: >-
+                  Whether etcd's authentication was on when last seen. While it is off, every
+                  client that can connect may read and write every key.
+                type: boolean
               clusterId:
                 description: The pinned etcd cluster ID, in hex.
                 type: string
@@ -1194,9 +1200,19 @@ spec:
                   type: object
                 type: array
               observedGeneration:
-                description: The generation of the spec that this status describes.
+                description: >-
+                  The generation of the spec that this status describes. Its deletionPolicy is in
+                  force.
                 format: int64
                 type: integer
+              outdatedLaunchers:
+                description: >-
+                  The pods that still run an older launcher than the controller's. Each takes up
+                  the newer one at its next restart, which `kubectl rollout restart` on the
+                  StatefulSet brings about.
+                items:
+                  type: string
+                type: array
               readyMembers:
                 default: 0
                 description: The number of healthy voters.
@@ -2105,7 +2121,8 @@ spec:
                       store:
                         description: >-
                           Instead of name. The url is that of a backup or of a file from etcdctl snapshot
-                          save, gzipped or not. One that ends in / stands for the newest backup under it.
+                          save, gzipped or not. One that ends in / stands for the newest backup under it,
+                          and is refused if the backups there have several cluster IDs.
                         properties:
                           addressing:
                             description: "Whether S3 requests name the bucket in the Path or in the Host. Unset: Path."
@@ -2271,7 +2288,9 @@ spec:
             description: How the restore fares.
             properties:
               clusterId:
-                description: The ID of the new cluster, once it has taken the old one's place.
+                description: >-
+                  The ID of the new cluster, once it has taken the old one's place. A restore
+                  that has failed has it also if that may have happened.
                 type: string
               conditions:
                 description: Complete and Failed.

@@ -101,7 +101,8 @@ spec:
                       store:
                         description: >-
                           Instead of name. The url is that of a backup or of a file from etcdctl snapshot
-                          save, gzipped or not. One that ends in / stands for the newest backup under it.
+                          save, gzipped or not. One that ends in / stands for the newest backup under it,
+                          and is refused if the backups there have several cluster IDs.
                         properties:
                           addressing:
                             description: "Whether S3 requests name the bucket in the Path or in the Host. Unset: Path."
@@ -267,7 +268,9 @@ spec:
             description: How the restore fares.
             properties:
               clusterId:
-                description: The ID of the new cluster, once it has taken the old one's place.
+                description: >-
+                  The ID of the new cluster, once it has taken the old one's place. A restore
+                  that has failed has it also if that may have happened.
                 type: string
               conditions:
                 description: Complete and Failed.

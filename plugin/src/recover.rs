@@ -63,6 +63,15 @@ impl<'a> Remains<'a> {
         }
     }
 
+    /// Whether a majority has its data, and is down only for lack of disk or memory.
+    pub fn is_starved(&self) -> bool {
+        let lacks = |it: &MemberStatus, reason| it.reason.as_deref() == Some(reason);
+        let killed = self.absent.iter().filter(|it| lacks(it, "OutOfMemory"));
+        let mut intact = self.survivors.iter().chain(killed);
+        intact.clone().count() > self.voters / 2
+            && intact.any(|it| lacks(it, "DiskFull") || lacks(it, "OutOfMemory"))
+    }
+
     /// Whether a quorum could return with no write lost.
     pub fn may_resume(&self) -> bool {
         self.survivors.len() + self.absent.len() > self.voters / 2
@@ -102,6 +111,10 @@ fn plan(cluster: &Cluster, wanted: Option<&str>) -> Result<Plan> {
         text += &format!(": the one with the latest log, now {name} at raft index {index}.");
     }
     text += "\nWrites that it had not received will be lost.";
+    if cluster.reason("Available") == "Copied" {
+        text += "\nThis copy becomes a cluster of its own. The original is not touched.";
+        return Ok(Plan { source, text });
+    }
     if !remains.absent.is_empty() {
         let absent = names(&remains.absent);
         text += &format!("\nThere may be later data on {absent}, which cannot be read now.");
@@ -117,7 +130,7 @@ fn plan(cluster: &Cluster, wanted: Option<&str>) -> Result<Plan> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::samples::{healthy, member, without_quorum};
+    use crate::samples::{copied, healthy, member, without_quorum};
 
     fn refusal(cluster: &Cluster, wanted: Option<&str>) -> String {
         plan(cluster, wanted).unwrap_err().to_string()
@@ -141,6 +154,13 @@ mod tests {
         for words in ["demo-1 has LATER data", "later data on demo-2", "majority"] {
             assert!(text.contains(words), "{text}");
         }
+    }
+
+    #[test]
+    fn a_copy_is_recovered_with_no_word_of_a_majority_that_could_return() {
+        let plan = plan(&copied(), None).unwrap();
+        assert_eq!(plan.source, json!({"type": "Survivor"}));
+        assert!(plan.text.contains("a cluster of its own") && !plan.text.contains("majority"));
     }
 
     #[test]

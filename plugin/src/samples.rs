@@ -101,6 +101,16 @@ pub fn without_quorum(volumes: [&str; 3]) -> Cluster {
     cluster
 }
 
+pub fn copied() -> Cluster {
+    let mut cluster = degraded("Copied", false);
+    for ordinal in 0..3 {
+        let member = member(&mut cluster, ordinal);
+        (member.healthy, member.reason) = (false, Some("Copied".into()));
+        (member.volume, member.last_index) = (Some("Member".into()), Some(40));
+    }
+    cluster
+}
+
 pub fn pods(ready: &[bool]) -> Vec<Pod> {
     let pod = |(n, ready): (usize, &bool)| {
         let container = json!({

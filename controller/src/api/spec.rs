@@ -54,7 +54,7 @@ pub struct EtcdClusterSpec {
     /// (Delete), or the running cluster (KeepRunning).
     pub deletion_policy: DeletionPolicy,
     /// How long a member's node may be down or gone before the member and its volume are replaced:
-    /// a duration of at least 5s, or Never.
+    /// a duration of at least 5s, or Never. It waits longer if a node would get half of the members.
     pub dead_member_timeout: Span,
     /// What happens once a majority of the voters report their data lost: nothing until you apply an
     /// EtcdRestore (Manual), or a recovery from the survivor with the latest log (Automatic).
@@ -80,7 +80,8 @@ pub struct EtcdClusterSpec {
     pub upkeep: Upkeep,
     /// Stop all pods. The members and their data stay.
     pub hibernate: bool,
-    /// The controller only reports: it changes nothing, and renews no certificate.
+    /// The controller only reports: it renews no certificate, and carries out nothing but
+    /// deletionPolicy.
     pub paused: bool,
 }
 

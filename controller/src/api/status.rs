@@ -10,7 +10,7 @@ use super::{SourceType, conditions};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct EtcdClusterStatus {
-    /// The generation of the spec that this status describes.
+    /// The generation of the spec that this status describes. Its deletionPolicy is in force.
     pub observed_generation: Option<i64>,
     /// The pinned etcd cluster ID, in hex.
     pub cluster_id: Option<String>,
@@ -33,6 +33,10 @@ pub struct EtcdClusterStatus {
     /// One entry for each pod.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<MemberStatus>,
+    /// The pods that still run an older launcher than the controller's. Each takes up the newer one
+    /// at its next restart, which `kubectl rollout restart` on the StatefulSet brings about.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outdated_launchers: Vec<String>,
     /// The certificates.
     pub tls: Option<TlsStatus>,
     /// Whether etcd's authentication was on when last seen. While it is off, every client that can

@@ -1,11 +1,12 @@
 //! Finds whether a cluster has a quorum, and why not.
 
-use membership::Volume;
+use membership::{ClusterId, Volume, quorum};
 use transport::REPORT_PORT;
 
 use super::members::{Member, is_faulty};
 use super::restore::advice;
 use super::{Note, Reason, Seen};
+use crate::api::Role;
 use crate::pods;
 
 /// `None` if there is no telling.
@@ -27,6 +28,9 @@ pub fn available(seen: &Seen<'_>, members: &[Member]) -> (Option<bool>, Note) {
         .filter(|_| seen.findings.last_restore.is_some())
     {
         return no(Reason::Restoring, wait);
+    }
+    if let Some(copied) = members.iter().find_map(|it| it.note(Reason::Copied)) {
+        return (Some(false), copied.clone());
     }
     let volumes: Vec<_> = members
         .iter()
@@ -97,6 +101,9 @@ pub fn available(seen: &Seen<'_>, members: &[Member]) -> (Option<bool>, Note) {
             "a cluster of one or two members has no quorum while a pod is replaced",
         );
     }
+    if let Some(message) = starved(seen, members, pin) {
+        return no(Reason::QuorumLost, &message);
+    }
     let intact = volumes
         .iter()
         .filter(|volume| matches!(volume, Some(Volume::Member(held)) if held.cluster == pin))
@@ -112,4 +119,39 @@ pub fn available(seen: &Seen<'_>, members: &[Member]) -> (Option<bool>, Note) {
         advice(seen, pin, intact > 0)
     );
     no(Reason::QuorumLost, &message)
+}
+
+/// What to say if a majority of the voters has its data, and lacks only disk or memory. A recovery
+/// would lack the same.
+fn starved(seen: &Seen<'_>, members: &[Member], pin: ClusterId) -> Option<String> {
+    let has_data = |member: &&Member| match seen.reports.pods.get(&member.pod) {
+        Some(report) => matches!(report.volume, Volume::Member(held) if held.cluster == pin),
+        // The launcher was killed together with its etcd.
+        None => member.note(Reason::OutOfMemory).is_some(),
+    };
+    let voters = (members.iter()).filter(|member| member.status.role != Some(Role::Learner));
+    let intact: Vec<_> = voters.clone().filter(has_data).collect();
+    let lacks = [
+        (Reason::DiskFull, "the volume is full", "storage.size"),
+        (
+            Reason::OutOfMemory,
+            "etcd is out of memory",
+            "resources.limits.memory",
+        ),
+    ];
+    let (causes, fields): (Vec<_>, Vec<_>) = (lacks.into_iter())
+        .filter_map(|(reason, cause, field)| {
+            let down = intact.iter().filter(|member| member.note(reason).is_some());
+            let names: Vec<_> = down.map(|member| member.status.name.as_str()).collect();
+            (!names.is_empty()).then(|| (format!("{cause} in {}", names.join(", ")), field))
+        })
+        .unzip();
+    (!causes.is_empty() && intact.len() >= quorum(voters.count())).then(|| {
+        format!(
+            "no member reaches a quorum, because {}; a majority of the voters has its data, and the cluster \
+             resumes with nothing lost once they can run, so raise {}",
+            causes.join(" and "),
+            fields.join(" and ")
+        )
+    })
 }

@@ -17,14 +17,14 @@ pub fn describe(seen: &Seen<'_>, members: &[Member]) -> Vec<Condition> {
     let progress = progress(seen, members, &quorum);
     let lost = matches!(
         quorum.reason,
-        Reason::QuorumLost | Reason::DataLost | Reason::NoReports
+        Reason::QuorumLost | Reason::DataLost | Reason::Copied | Reason::NoReports
     )
     .then(|| quorum.clone());
     let degraded = lost.or_else(|| degradation(seen, members, progress.as_ref()));
     if seen.spec.paused {
         let paused = Note::new(
             Reason::Paused,
-            "the controller only reports; nothing in the spec is carried out",
+            "the controller only reports; nothing in the spec is carried out but deletionPolicy",
         );
         return vec![
             condition(seen, "Available", available, quorum),
@@ -52,21 +52,31 @@ pub fn describe(seen: &Seen<'_>, members: &[Member]) -> Vec<Condition> {
             format!("a CA is being replaced: {stage}"),
         )
     }));
-    let ready = Note::new(
-        Reason::Ready,
-        "the cluster matches its spec, and every member is healthy",
-    );
     vec![
         condition(seen, "Available", available, quorum),
         condition(
             seen,
             "Ready",
             Some(unready.is_none()),
-            unready.unwrap_or(ready),
+            unready.unwrap_or_else(|| ready(seen)),
         ),
         flag(seen, "Progressing", progress),
         flag(seen, "Degraded", degraded),
     ]
+}
+
+fn ready(seen: &Seen<'_>) -> Note {
+    let mut message = "the cluster matches its spec, and every member is healthy".to_owned();
+    let outdated = seen.outdated_launchers();
+    if !outdated.is_empty() {
+        message += &format!(
+            "; an older launcher than the controller's still runs in {}; to replace the pods one at a time, \
+             run `kubectl etcd restart {name}` or `kubectl rollout restart statefulset/{name}`",
+            outdated.join(", "),
+            name = seen.names.cluster
+        );
+    }
+    Note::new(Reason::Ready, message)
 }
 
 fn asleep(seen: &Seen<'_>) -> Vec<Condition> {
@@ -89,7 +99,7 @@ pub fn blocked(seen: &Seen<'_>, note: &Note) -> Vec<Condition> {
         condition(seen, "Available", None, note.clone()),
         condition(seen, "Ready", Some(false), note.clone()),
         flag(seen, "Progressing", Some(note.clone())),
-        flag(seen, "Degraded", None),
+        flag(seen, "Degraded", seen.findings.problems.first().cloned()),
     ]
 }
 

@@ -9,6 +9,9 @@ pub fn degradation(seen: &Seen<'_>, members: &[Member], progress: Option<&Note>)
     if let Some(problem) = seen.findings.problems.first() {
         return Some(problem.clone());
     }
+    if let Some(copy) = members.iter().find(|it| it.note(Reason::Copied).is_some()) {
+        return explain(copy).map(|message| Note::new(Reason::Copied, message));
+    }
     let planned = progress.is_some_and(|note| PLANNED.contains(&note.reason));
     let unwell = |member: &&Member| {
         let excused = planned || member.trouble.as_ref().is_some_and(Trouble::is_on_purpose);

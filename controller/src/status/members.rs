@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 use membership::Ordinal;
 
 use super::trouble::{self, Trouble, last_failure, last_line};
-use super::{Seen, brief};
+use super::{Note, Reason, Seen, brief};
 use crate::api::{MemberStatus, Role};
 use crate::pods;
 
@@ -15,6 +15,12 @@ pub struct Member {
     pub pod: Ordinal,
     pub status: MemberStatus,
     pub trouble: Option<Trouble>,
+}
+
+impl Member {
+    pub fn note(&self, reason: Reason) -> Option<&Note> {
+        Some(&self.trouble.as_ref()?.note).filter(|note| note.reason == reason)
+    }
 }
 
 /// The member's ID and role: from the list, or else as they were last known.
@@ -59,6 +65,7 @@ pub fn describe(seen: &Seen<'_>, ordinal: Ordinal) -> Member {
             .is_some_and(|member| !member.learner && list.is_healthy(member, &seen.reports.pods)),
         None => report.is_some_and(|report| report.serves() && report.volume.cluster() == seen.pin),
     };
+    let healthy = healthy && !details.is_some_and(|details| details.disputed);
     let trouble = trouble::of(seen, ordinal, role, healthy);
 
     let container = pod.and_then(|pod| pods::etcd(pod));

@@ -16,6 +16,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
 use membership::{ClusterId, Ordinal, Version, size};
 use transport::CLIENT_PORT;
 
@@ -24,7 +25,7 @@ pub use reason::{Note, Reason};
 pub use restore::{last_restore, origin};
 
 use crate::api::{EtcdClusterSpec, EtcdClusterStatus, LastRestore, Role, TlsMode, TlsStatus};
-use crate::names::Names;
+use crate::names::{LAUNCHER_IMAGE, Names};
 use crate::placement::Outage;
 use crate::reports::Reports;
 use crate::view::View;
@@ -34,6 +35,10 @@ use crate::view::View;
 pub struct Findings {
     /// Why the pass did nothing at all.
     pub blocked: Option<Note>,
+    /// Some object does not follow `deletionPolicy` yet.
+    pub policy_pending: bool,
+    /// The controller's launcher, unless the spec names one.
+    pub launcher_image: Option<String>,
     pub problems: Vec<Note>,
     /// Unset if the size rule has just acted, or was not asked.
     pub size: Option<size::Wait>,
@@ -79,7 +84,7 @@ pub fn describe(seen: &Seen<'_>) -> EtcdClusterStatus {
     if let Some(note) = &seen.findings.blocked {
         // What we see belongs to an earlier cluster, and its pin must not become ours.
         return EtcdClusterStatus {
-            observed_generation: seen.generation,
+            observed_generation: seen.observed_generation(),
             conditions: conditions::blocked(seen, note),
             ..seen.before.clone()
         };
@@ -105,7 +110,7 @@ pub fn describe(seen: &Seen<'_>) -> EtcdClusterStatus {
                 .is_some_and(|pod| pod.leads())
     });
     EtcdClusterStatus {
-        observed_generation: seen.generation,
+        observed_generation: seen.observed_generation(),
         cluster_id: seen.pin.map(|pin| pin.to_string()),
         current_version: seen.running_versions().iter().min().map(Version::to_string),
         replicas: seen.view.pods.len() as u32,
@@ -118,6 +123,7 @@ pub fn describe(seen: &Seen<'_>) -> EtcdClusterStatus {
         endpoints: voters
             .map(|member| format!("{scheme}://{}:{CLIENT_PORT}", seen.names.fqdn(member.pod)))
             .collect(),
+        outdated_launchers: seen.outdated_launchers(),
         tls: seen.findings.tls.clone(),
         auth_enabled: auth_enabled(seen),
         last_restore: (seen.findings.last_restore.clone())
@@ -137,6 +143,25 @@ pub fn auth_enabled(seen: &Seen<'_>) -> Option<bool> {
 }
 
 impl Seen<'_> {
+    /// Users take it as the sign that they may delete the resource.
+    fn observed_generation(&self) -> Option<i64> {
+        if self.findings.policy_pending {
+            self.before.observed_generation
+        } else {
+            self.generation
+        }
+    }
+
+    fn outdated_launchers(&self) -> Vec<String> {
+        let Some(ours) = &self.findings.launcher_image else {
+            return Vec::new();
+        };
+        (self.view.pods.iter())
+            .filter(|(_, pod)| pod.annotations().get(LAUNCHER_IMAGE) != Some(ours))
+            .map(|(ordinal, _)| self.names.pod(ordinal))
+            .collect()
+    }
+
     fn ordinals(&self) -> impl Iterator<Item = Ordinal> + use<> {
         let listed = self
             .reports

@@ -153,6 +153,9 @@ fn configuring(seen: &Seen<'_>) -> Option<&'static str> {
     }
     // A routine renewal is no reason to turn unready; an edit that has yet to arrive is.
     let settled = seen.before.is("Ready") && seen.before.observed_generation == seen.generation;
+    if seen.findings.policy_pending && !settled {
+        return Some("waiting for every object to follow deletionPolicy");
+    }
     let behind = seen.findings.files_behind || seen.findings.size != Some(size::Wait::Settled);
     (behind && !settled)
         .then_some("waiting for the pods to mount the current roster and certificates")

@@ -14,12 +14,12 @@ reasons! {
     // Something is wrong with the cluster.
     QuorumLost DataLost NoReports NameTaken VersionRefused RequestFailed Alarm UnknownMember
     MemberUnhealthy ConfigRefused TemplateRefused CannotGrow UpkeepBlocked RestoreFailed
-    ClaimDeleted
+    ClaimDeleted Copied
     // A member is on its way.
     PodMissing Pending Joining Leaving Terminating NotReady NoQuorum
     // Something is wrong with a member.
     Unschedulable ContainerFailing NodeDown Evicted Unreachable VolumeLost VolumeDamaged
-    VolumeUnusable ForeignData DiskFull OutOfMemory EtcdFailing;
+    VolumeUnusable ForeignData DiskFull OutOfMemory EtcdFailing Disputed;
     /// A word of the certificate logic.
     Certificates
 }

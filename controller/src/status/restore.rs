@@ -22,12 +22,18 @@ pub fn last_restore(seen: &Seen<'_>, roster: &Roster, order: &Restore) -> LastRe
     let (source, loss) = match order.source {
         Source::Survivor => (
             SourceType::Survivor,
-            "the last writes before the quorum was lost may be missing",
+            "everything in the survivor's log is kept, and writes that never reached it are missing",
         ),
         Source::Empty => (SourceType::Empty, "it has no keys"),
         Source::Backup | Source::Unknown => {
             (SourceType::Backup, "what was written after that is missing")
         }
+    };
+    let auth = match source {
+        _ if !order.auth => "",
+        SourceType::Backup => "; auth is on, with the backup's users",
+        SourceType::Survivor => "; auth is on, with the survivor's users",
+        SourceType::Empty => "; auth is on, with root as the only user",
     };
     let cluster_id = roster
         .cluster_id
@@ -39,7 +45,7 @@ pub fn last_restore(seen: &Seen<'_>, roster: &Roster, order: &Restore) -> LastRe
         .map(|old| format!(", in place of {old}"));
     LastRestore {
         message: format!(
-            "cluster {cluster_id} starts from {origin}{}; {loss}",
+            "cluster {cluster_id} starts from {origin}{}; {loss}{auth}",
             old.unwrap_or_default()
         ),
         source,

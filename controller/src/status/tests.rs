@@ -113,11 +113,9 @@ impl World {
         self.reports.details.remove(&Ordinal(pod));
     }
 
-    /// Takes a pass ten seconds on, and returns the reasons of its events.
-    fn look(&mut self) -> Vec<String> {
-        self.now += SignedDuration::from_secs(10);
-        let status = describe(&Seen {
-            names: &Names::demo(),
+    fn seen<'a>(&'a self, names: &'a Names) -> Seen<'a> {
+        Seen {
+            names,
             spec: &self.spec,
             generation: Some(self.generation),
             before: &self.status,
@@ -127,7 +125,17 @@ impl World {
             replaced: Vec::new(),
             pin: Some(PIN),
             now: self.now,
-        });
+        }
+    }
+
+    fn message(&self, condition: &str) -> &str {
+        &self.status.condition(condition).unwrap().message
+    }
+
+    /// Takes a pass ten seconds on, and returns the reasons of its events.
+    fn look(&mut self) -> Vec<String> {
+        self.now += SignedDuration::from_secs(10);
+        let status = describe(&self.seen(&Names::demo()));
         // As the API server would hand it back.
         assert_eq!(
             from_value::<EtcdClusterStatus>(json!(status)).unwrap(),
@@ -359,6 +367,101 @@ fn a_defragmenting_member_is_no_fault() {
         world.conditions(),
         "True:HasQuorum False:Defragmenting True:Defragmenting False:AsExpected"
     );
+}
+
+#[test]
+fn an_edit_is_observed_only_once_its_deletion_policy_is_in_force() {
+    let mut world = World::ready();
+    (world.generation, world.findings.policy_pending) = (2, true);
+    world.look();
+    assert_eq!(world.status.observed_generation, Some(1));
+    assert!(world.message("Ready").contains("deletionPolicy"));
+    world.findings.policy_pending = false;
+    assert_eq!(world.look(), ["Ready"]);
+    assert_eq!(world.status.observed_generation, Some(2));
+}
+
+#[test]
+fn an_older_launcher_is_named_and_the_cluster_stays_ready() {
+    let mut world = World::ready();
+    for (pod, image) in world.view.pods.values_mut().zip(["old", "new", "old"]) {
+        (Arc::make_mut(pod).annotations_mut()).insert(LAUNCHER_IMAGE.into(), image.into());
+    }
+    world.findings.launcher_image = Some("new".into());
+    assert_eq!(world.look(), [""; 0]);
+    assert_eq!(world.status.outdated_launchers, ["demo-0", "demo-2"]);
+    assert!(world.status.is("Ready") && !world.status.is("Progressing"));
+    assert!(world.message("Ready").contains("kubectl etcd restart demo"));
+}
+
+const ORIGINAL: &str = "https://demo-0.demo-members.shop.svc.corp.test:2380";
+
+fn copy(report: &mut membership::Pod, details: &mut Details) {
+    (report.etcd, details.copy_of) = (Etcd::Stopped, Some(ORIGINAL.into()));
+}
+
+#[test]
+fn a_copy_says_at_once_what_it_is_and_how_to_make_it_a_cluster() {
+    let mut world = World::ready();
+    (world.status, world.reports.list) = Default::default();
+    (0..3).for_each(|pod| world.report(pod, copy));
+    assert!(world.look().contains(&"Copied".into()));
+    assert!(world.conditions().starts_with("False:Copied False:Copied"));
+    assert_eq!(world.member(1).reason.as_deref(), Some("Copied"));
+    assert_eq!(world.member(1).volume.as_deref(), Some("Member"));
+    for words in [ORIGINAL, "never started", "etcd recover demo", "Survivor"] {
+        assert!(world.message("Degraded").contains(words), "{words}");
+    }
+    world.assert_at_rest();
+}
+
+#[test]
+fn one_copied_volume_under_a_quorum_is_no_case_for_a_recovery() {
+    let mut world = World::ready();
+    world.report(2, copy);
+    assert_eq!(world.look(), ["Copied"]);
+    assert!(world.status.is("Available") && !world.message("Degraded").contains("recover"));
+}
+
+#[test]
+fn a_disputed_member_is_not_healthy_though_its_etcd_is() {
+    let mut world = World::ready();
+    world.report(1, |_, details| details.disputed = true);
+    assert_eq!(world.look(), ["MemberUnhealthy"]);
+    assert_eq!(world.member(1).reason.as_deref(), Some("Disputed"));
+    assert_eq!(world.status.ready_members, 2);
+}
+
+#[test]
+fn a_majority_that_lacks_only_disk_or_memory_is_not_told_to_recover() {
+    let mut world = World::ready();
+    world.reports.list = None;
+    for (pod, fault) in [(0, Fault::DiskFull), (1, Fault::OutOfMemory)] {
+        world.report(pod, |report, details| {
+            (report.etcd, details.fault) = (Etcd::Stopped, Some(fault))
+        });
+    }
+    world.silence(2);
+    assert_eq!(world.look(), ["QuorumLost"]);
+    let message = world.message("Available");
+    assert!(message.contains("full in demo-0 and etcd is out of memory in demo-1"));
+    assert!(!message.contains("recover"), "{message}");
+    world.wipe(1);
+    world.look();
+    assert!(world.message("Available").contains("etcd recover"));
+}
+
+#[test]
+fn the_last_restore_says_what_is_kept_and_that_auth_is_on() {
+    let (world, names) = (World::ready(), Names::demo());
+    let message = |source, auth| {
+        let order = json!({"id": "o", "request": "r", "source": source, "seed": 1, "auth": auth});
+        let (roster, order) = (membership::Roster::of_size(3), from_value(order).unwrap());
+        last_restore(&world.seen(&names), &roster, &order).message
+    };
+    let recovered = message("Survivor", false);
+    assert!(recovered.contains("log is kept") && !recovered.contains("auth"));
+    assert!(message("Backup", true).ends_with("auth is on, with the backup's users"));
 }
 
 #[test]

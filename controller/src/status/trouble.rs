@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, Pod};
 use membership::{Details, Etcd, Fault, Ordinal, Volume};
 
+use super::restore::advice;
 use super::{Note, Reason, Seen};
 use crate::api::Role;
 use crate::pods;
@@ -166,6 +167,9 @@ fn from_report(
             .to_string(),
         );
     }
+    if let Some(original) = (details.copy_of.as_ref()).filter(|_| report.prepared.is_none()) {
+        return fault(Reason::Copied, copied(seen, original));
+    }
     match (report.volume, report.etcd) {
         (Volume::Unusable | Volume::Unknown, _) => {
             fault(Reason::VolumeUnusable, waiting("its volume cannot be used"))
@@ -185,6 +189,10 @@ fn from_report(
         (Volume::Member(_), Etcd::Stopping) => {
             stage(Reason::Terminating, "the launcher is stopping")
         }
+        (Volume::Member(_), _) if details.disputed => fault(
+            Reason::Disputed,
+            "its data differs from a peer's; it serves no client until a majority of the voters has shown which is right, and nothing is set aside before that",
+        ),
         (Volume::Member(_), Etcd::Learner { .. }) => stage(
             Reason::Joining,
             "it is a learner, and is promoted once it has caught up",
@@ -217,6 +225,19 @@ fn from_report(
             waiting("etcd is starting, and serves once it has reached a quorum"),
         ),
     }
+}
+
+fn copied(seen: &Seen<'_>, original: &str) -> String {
+    let next = match seen.pin.filter(|_| !seen.has_quorum()) {
+        Some(pin) => format!(
+            "to make it a cluster of its own, {}",
+            advice(seen, pin, true)
+        ),
+        None => "mount the right volume, or delete the claim and the pod".into(),
+    };
+    format!(
+        "this is a copy of the cluster at {original}, and is never started because it would talk to the original; {next}"
+    )
 }
 
 const OUT_OF_MEMORY: &str = "etcd was killed for lack of memory; its data is kept, and it is retried; raise resources.limits.memory";

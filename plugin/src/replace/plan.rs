@@ -48,12 +48,15 @@ impl Seen {
         claims.find(|it| name(it).strip_prefix("data-") == Some(pod))
     }
 
-    /// The other voters that serve, and whose volumes nobody is deleting.
-    fn healthy(&self, list: &[Listed]) -> Vec<&str> {
+    /// The other voters that serve, and whose volumes nobody is deleting. If the claim of `member`
+    /// is being deleted too, they count while their pods run: one of them has to be the first.
+    fn healthy(&self, list: &[Listed], member: &str) -> Vec<&str> {
+        let is_deleted =
+            |pod: &str| (self.claim(pod)).is_some_and(|it| it.deletion_timestamp.is_some());
         let is_voter = |id| list.iter().any(|it| it.id == id && !it.is_learner);
         let healthy = self.answers.iter().filter(|(pod, answer)| {
             (answer.iter()).any(|it| it.is_led_voter() && is_voter(it.header.member_id))
-                && (self.claim(pod)).is_none_or(|it| it.deletion_timestamp.is_none())
+                && (!is_deleted(pod) || is_deleted(member))
         });
         healthy.map(|(pod, _)| pod.as_str()).collect()
     }
@@ -66,7 +69,7 @@ fn keepers(cluster: &Cluster, member: &str, seen: &Seen) -> Result<String> {
         Some(Err(cause)) => format!("the others give no member list: {cause}"),
         Some(Ok(list)) => {
             let voters = list.iter().filter(|it| !it.is_learner).count();
-            let (healthy, quorum) = (seen.healthy(list), voters / 2 + 1);
+            let (healthy, quorum) = (seen.healthy(list, member), voters / 2 + 1);
             if healthy.len() >= quorum {
                 return Ok(listed(healthy));
             }
@@ -248,6 +251,17 @@ mod tests {
             let mut seen = seen(3, 0, &[1, 2]);
             change(&mut seen);
             assert!(plan(&seen, true).unwrap_err().contains("no quorum"));
+        }
+    }
+
+    #[test]
+    fn with_every_claim_deleted_one_member_at_a_time_may_go() {
+        for (others, is_allowed) in [(&[1, 2][..], true), (&[1], false)] {
+            let mut seen = seen(3, 0, others);
+            for claim in &mut seen.claims {
+                claim.metadata.deletion_timestamp = from(json!("2026-01-02T03:00:00Z"));
+            }
+            assert_eq!(plan(&seen, false).is_ok(), is_allowed);
         }
     }
 

@@ -56,6 +56,11 @@ pub fn advise(seen: &Seen<'_>, summary: &Summary<'_>) -> Vec<Step> {
     let mend = members.filter_map(|member| for_member(cluster, member, has_quorum));
     match cluster.reason("Available") {
         "DataLost" => steps.extend(from_backup(seen, summary, "No data is left.")),
+        "Copied" => steps.push(step(
+            "Make this copy a cluster of its own. The original is not touched.",
+            cluster.plugin("recover", ""),
+        )),
+        "QuorumLost" if Remains::of(cluster).is_starved() => steps.extend(mend),
         "QuorumLost" => {
             let remains = Remains::of(cluster);
             if remains.may_resume() {
@@ -69,6 +74,9 @@ pub fn advise(seen: &Seen<'_>, summary: &Summary<'_>) -> Vec<Step> {
                 }
             }
             steps.extend(without_quorum(seen, summary, &remains));
+        }
+        _ if cluster.reason("Degraded") == "ClaimDeleted" => {
+            steps.extend(mend.chain(for_deleted_claims(cluster)))
         }
         _ if cluster.status().is("Degraded") => {
             steps.extend(for_cluster(cluster).into_iter().chain(mend))
@@ -91,6 +99,34 @@ pub fn advise(seen: &Seen<'_>, summary: &Summary<'_>) -> Vec<Step> {
             text::bytes(kept)
         );
         steps.push(step(why, cluster.plugin("release", "")));
+    }
+    if !summary.outdated_launchers.is_empty() && cluster.is_ready() {
+        let why = "When it suits you, take up the newer launcher. The pods restart one at a time.";
+        steps.push(step(why, cluster.plugin("restart", "")));
+    }
+    steps
+}
+
+/// The condition's message names the claims.
+fn for_deleted_claims(cluster: &Cluster) -> Vec<Step> {
+    let mut steps = Vec::new();
+    if cluster.spec().cluster_size < 3 {
+        steps.push(step(
+            "Stop no pod. First grow to three members, so that one can be replaced.",
+            cluster.kubectl(&format!("scale etcd {} --replicas=3", cluster.name)),
+        ));
+    }
+    let said = (cluster.status().condition("Degraded")).map_or("", |it| &it.message);
+    let words = || said.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
+    for MemberStatus { name, .. } in &cluster.status().members {
+        if words().any(|word| word.strip_prefix("data-") == Some(name)) {
+            steps.push(step(
+                format!(
+                    "{name}: its data goes when its pod stops. Replace such members one at a time."
+                ),
+                cluster.kubectl(&format!("etcd replace {name}")),
+            ));
+        }
     }
     steps
 }
@@ -140,7 +176,7 @@ fn for_cluster(cluster: &Cluster) -> Option<Step> {
     let ctl = |words| cluster.plugin("ctl", words);
     let about = |verb| cluster.kubectl(&format!("{verb} etcd {}", cluster.name));
     Some(match cluster.reason("Degraded") {
-        "MemberUnhealthy" => return None,
+        "MemberUnhealthy" | "Copied" => return None,
         "Alarm" => step("See which members have the alarm.", ctl("-- alarm list")),
         "UnknownMember" => step("Find that member, to remove it.", ctl("-- member list")),
         "VersionRefused" | "ConfigRefused" | "TemplateRefused" | "InvalidSAN" | "UpkeepBlocked" => {
@@ -158,9 +194,13 @@ fn for_member(cluster: &Cluster, member: &MemberStatus, has_quorum: bool) -> Opt
         format!("edit etcd {}", cluster.name),
         format!("logs {pod} --tail=50"),
     );
+    let lacks_a_node = (member.message.as_ref()).is_some_and(|it| it.contains("waits for a node"));
     Some(match member.reason.as_deref()? {
+        "NodeDown" if has_quorum && lacks_a_node => {
+            about("bring its node back, or add one.", "get nodes".into())
+        }
         "NodeDown" if has_quorum => about(
-            "if its node is gone for good, you need not wait for deadMemberTimeout.",
+            "if its node is gone for good and another is free, you need not wait for deadMemberTimeout.",
             format!("etcd replace {pod} --force"),
         ),
         "NodeDown" => match &member.node {
@@ -170,7 +210,7 @@ fn for_member(cluster: &Cluster, member: &MemberStatus, has_quorum: bool) -> Opt
                 format!("describe pod {pod}"),
             ),
         },
-        "VolumeUnusable" | "ForeignData" if has_quorum => about(
+        "VolumeUnusable" | "ForeignData" | "Copied" if has_quorum => about(
             "repair its volume, or give it a new one.",
             format!("etcd replace {pod}"),
         ),
@@ -198,7 +238,9 @@ fn for_member(cluster: &Cluster, member: &MemberStatus, has_quorum: bool) -> Opt
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::samples::{backup, degraded, healthy, member, restore, try_parse, without_quorum};
+    use crate::samples::{
+        backup, copied, degraded, healthy, member, restore, try_parse, without_quorum,
+    };
     use crate::status::summarize;
 
     /// Each of our own commands among them must parse.
@@ -273,6 +315,40 @@ mod tests {
             member(&mut cluster, 0).reason = Some("NodeDown".into());
             assert_eq!(commands(&Seen::of(&cluster))[0], expected);
         }
+    }
+
+    #[test]
+    fn a_member_that_waits_for_a_node_is_not_to_be_replaced() {
+        let mut demo = degraded("MemberUnhealthy", true);
+        let wait = "its node node0 is gone; pod 0 waits for a node";
+        let dead = member(&mut demo, 0);
+        (dead.reason, dead.message) = (Some("NodeDown".into()), Some(wait.to_string()));
+        assert_eq!(commands(&Seen::of(&demo)), ["kubectl get nodes -n apps"]);
+    }
+
+    #[test]
+    fn a_copy_is_recovered_and_a_majority_with_full_disks_is_not() {
+        assert_eq!(
+            commands(&Seen::of(&copied())),
+            ["kubectl etcd recover demo -n apps"]
+        );
+        let mut full = without_quorum(["40", "40", "Empty"]);
+        member(&mut full, 1).reason = Some("DiskFull".into());
+        assert_eq!(
+            commands(&Seen::of(&full)),
+            ["kubectl edit etcd demo -n apps"]
+        );
+    }
+
+    #[test]
+    fn members_whose_claims_are_deleted_are_replaced_after_growing_to_three() {
+        let mut demo = degraded("ClaimDeleted", true);
+        let status = demo.object.status.as_mut().unwrap();
+        status.conditions[2].message = "the claims data-demo-0, data-demo-2 are deleted".into();
+        let replace = [0, 2].map(|n| format!("kubectl etcd replace demo-{n} -n apps"));
+        assert_eq!(commands(&Seen::of(&demo)), replace);
+        demo.object.spec.cluster_size = 1;
+        assert!(commands(&Seen::of(&demo))[0].contains("--replicas=3"));
     }
 
     #[test]

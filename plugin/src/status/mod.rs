@@ -70,7 +70,7 @@ fn may_answer(cluster: &Cluster, pod: &Pod) -> bool {
     let reason = member.and_then(|it| it.reason.as_deref());
     let is_mute = matches!(
         reason,
-        Some("NodeDown" | "Evicted" | "VolumeLost" | "VolumeDamaged")
+        Some("NodeDown" | "Evicted" | "VolumeLost" | "VolumeDamaged" | "Copied")
     );
     members::is_ready(pod) || !is_mute
 }

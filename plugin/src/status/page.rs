@@ -58,7 +58,10 @@ fn head(seen: &Seen<'_>, summary: &Summary<'_>) -> String {
     }
     // The members' own trouble follows the table.
     let degraded = (status.condition("Degraded")).filter(|it| it.reason != "MemberUnhealthy");
-    let is_down = matches!(cluster.reason("Available"), "QuorumLost" | "DataLost");
+    let is_down = matches!(
+        cluster.reason("Available"),
+        "QuorumLost" | "DataLost" | "Copied"
+    );
     let progressing = (status.condition("Progressing"))
         .filter(|it| !is_down || !matches!(&*it.reason, "Recovering" | "ReplacingMember"));
     for (label, condition) in [("Problem", degraded), ("Awaited", progressing)] {
@@ -153,6 +156,18 @@ fn facts(seen: &Seen<'_>, summary: &Summary<'_>) -> String {
     let now = seen.now;
     let mut facts = labelled("Cluster ID", summary.cluster_id.unwrap_or("none yet"));
     facts += &labelled("Certificates", certificates(seen, summary));
+    facts += &match summary.auth_enabled {
+        Some(true) => labelled("Auth", "on"),
+        Some(false) => labelled(
+            "Auth",
+            "off: every client that can connect may read and write every key",
+        ),
+        None => String::new(),
+    };
+    if !summary.outdated_launchers.is_empty() {
+        let pods = text::listed(summary.outdated_launchers);
+        facts += &labelled("Launcher", format!("older than the controller's in {pods}"));
+    }
     if let Ok(known) = &seen.known {
         let last = summary.last_good_backup.map(|it| backups::summary(it, now));
         facts += &labelled("Last backup", last.unwrap_or("none".into()));
@@ -209,6 +224,17 @@ Certificates: client Managed, peer Managed; the first expires in 30d
 Last backup:  one, taken 2h ago at revision 42, 2.0 KiB
 ";
         assert_eq!(text(&seen), expected);
+    }
+
+    #[test]
+    fn auth_that_is_off_and_older_launchers_are_spelt_out() {
+        let mut demo = healthy();
+        let status = demo.object.status.as_mut().unwrap();
+        (status.auth_enabled, status.outdated_launchers) = (Some(false), vec!["demo-1".into()]);
+        let text = text(&Seen::of(&demo));
+        assert!(text.contains("Auth:         off: every client that can connect may read"));
+        assert!(text.contains("Launcher:     older than the controller's in demo-1\n"));
+        assert!(text.ends_with("    kubectl etcd restart demo -n apps\n"));
     }
 
     #[test]

@@ -28,6 +28,7 @@ fn shows_completes_execs_and_reports_no_secret() {
         let id = demo.ready().await?.cluster_id.context("no ID")?;
 
         let words = [
+            "Auth:         on",
             "Ready, 1 of 1",
             "Leader",
             lab::DEFAULT_ETCD,
