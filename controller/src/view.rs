@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{
     ConfigMap, PersistentVolumeClaim, Pod, PodTemplateSpec, Secret, Service,
@@ -20,7 +21,7 @@ use crate::names::{CLUSTER_ID, CLUSTER_LABEL, Names, REPLACED, ROSTER_TAG, VERSI
 use crate::pods;
 use crate::render::ROSTER_KEY;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct View {
     pub stateful_set: Option<Arc<StatefulSet>>,
     roster_map: Option<Arc<ConfigMap>>,
@@ -35,6 +36,8 @@ pub struct View {
     pub ca_map: Option<Arc<ConfigMap>>,
     pub claims: BTreeMap<Ordinal, Arc<PersistentVolumeClaim>>,
     pub pods: BTreeMap<Ordinal, Arc<Pod>>,
+    /// Those of a deleted StatefulSet. They are about to go, and must not be pinned as ours.
+    earlier_pods: BTreeMap<Ordinal, Arc<Pod>>,
 }
 
 fn is_ours(object: &impl Resource, names: &Names) -> bool {
@@ -88,13 +91,14 @@ impl View {
                 &format!("{}-", names.cluster),
                 Names::ordinal_of_pod,
             ),
+            earlier_pods: BTreeMap::new(),
         };
         if let Some(map) = one(&cache.config_maps, names, &names.roster()) {
             view.set_roster_map(map);
         }
-        // The pods of a deleted StatefulSet are about to go, and must not be pinned as ours.
         let set = view.stateful_set.as_ref().and_then(|set| set.uid());
-        view.pods.retain(|_, pod| {
+        let pods = std::mem::take(&mut view.pods).into_iter();
+        (view.pods, view.earlier_pods) = pods.partition(|(_, pod)| {
             pod.owner_references()
                 .iter()
                 .all(|owner| owner.kind != "StatefulSet" || Some(&owner.uid) == set.as_ref())
@@ -221,30 +225,137 @@ impl View {
             .ok()
     }
 
-    /// An object of an earlier resource of this name that is still being deleted. Building on it
-    /// would bring back a pin whose data is about to go.
-    pub fn leftover(&self, uid: &str) -> Option<String> {
-        let doomed = |meta: &ObjectMeta| {
-            let mut owners = meta.owner_references.iter().flatten();
-            meta.deletion_timestamp.is_some()
-                || owners.any(|owner| owner.kind == "EtcdCluster" && owner.uid != uid)
+    /// Whether an object is being deleted, or the garbage collector has yet to judge it because an
+    /// owner is gone. `uid` is the resource's.
+    ///
+    /// The collector drops a dead owner from an object that has a live one. So the claim of a deleted
+    /// resource can name only its StatefulSet, which is deleted next.
+    pub fn is_doomed(&self, meta: &ObjectMeta, uid: &str) -> bool {
+        let owners = || meta.owner_references.iter().flatten();
+        let is_live_set = |owner: &str| {
+            self.stateful_set.as_ref().is_some_and(|set| {
+                set.metadata.uid.as_deref() == Some(owner)
+                    && set.metadata.deletion_timestamp.is_none()
+                    && (set.owner_references().iter())
+                        .all(|it| it.kind != "EtcdCluster" || it.uid == uid)
+            })
         };
-        let set = self
-            .stateful_set
-            .iter()
-            .map(|set| ("StatefulSet", &set.metadata));
-        let roster = self
-            .roster_map
-            .iter()
-            .map(|map| ("ConfigMap", &map.metadata));
-        let claims = self
-            .claims
-            .values()
-            .filter(|_| self.roster_map.is_none() && self.stateful_set.is_none());
-        let mut all = set
-            .chain(roster)
-            .chain(claims.map(|claim| ("PersistentVolumeClaim", &claim.metadata)));
-        all.find(|(_, meta)| doomed(meta))
-            .map(|(kind, meta)| format!("{kind} {}", meta.name.as_deref().unwrap_or_default()))
+        let has_lost_an_owner = owners().any(|owner| match owner.kind.as_str() {
+            "EtcdCluster" => owner.uid != uid,
+            "StatefulSet" => !is_live_set(&owner.uid),
+            _ => false,
+        });
+        meta.deletion_timestamp.is_some()
+            || (has_lost_an_owner && owners().all(|owner| owner.uid != uid))
+    }
+
+    /// An object of an earlier resource of this name that is still being deleted. Building on it
+    /// would bring back a pin whose data is about to go, or a CA whose keys are.
+    pub fn leftover(&self, uid: &str, now: Timestamp) -> Option<String> {
+        fn named<K: Resource<DynamicType = ()>>(object: &Arc<K>) -> (String, &ObjectMeta) {
+            let name = format!("{} {}", K::kind(&()), object.name_any());
+            (name, object.meta())
+        }
+        let core = (self.stateful_set.iter().map(named)).chain(self.roster_map.iter().map(named));
+        let has_begun = self.stateful_set.is_some() || self.roster_map.is_some();
+        let secrets = [&self.ca_secret, &self.members_secret, &self.client_secret];
+        let services = [&self.client_service, &self.headless_service];
+        // A finalizer can hold one of these for ever, which must not stop the care of a cluster.
+        let rest = (self.claims.values().map(named))
+            .chain(secrets.into_iter().flatten().map(named))
+            .chain(services.into_iter().flatten().map(named))
+            .chain(self.ca_map.iter().map(named))
+            .chain(self.budget.iter().map(named))
+            .filter(|(_, meta)| !has_begun || meta.deletion_timestamp.is_none());
+        // New pods would find these under their peers' names, and join them. One that has outlasted
+        // its grace period is on a dead node.
+        let pods = (self.earlier_pods.values().map(named)).filter(|(_, meta)| {
+            !has_begun && (meta.deletion_timestamp.as_ref()).is_none_or(|end| end.0 > now)
+        });
+        let mut all = core.chain(rest).chain(pods);
+        let (name, _) = all.find(|(_, meta)| self.is_doomed(meta, uid))?;
+        Some(name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use membership::SEED;
+    use serde::de::DeserializeOwned;
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    const NOW: &str = "2030-01-01T00:00:00Z";
+
+    /// Each owner is a kind and a UID.
+    fn object<K: DeserializeOwned>(owners: &[(&str, &str)], deleted: Option<&str>) -> Arc<K> {
+        let owner = |(kind, uid): &(&str, &str)| json!({"apiVersion": "", "kind": kind, "name": "demo", "uid": uid});
+        let owners: Value = owners.iter().map(owner).collect();
+        let meta = json!({"name": "x", "uid": "set", "ownerReferences": owners, "deletionTimestamp": deleted});
+        Arc::new(from_value(json!({"metadata": meta})).unwrap())
+    }
+
+    fn leftover(view: &View) -> Option<String> {
+        view.leftover("new", NOW.parse().unwrap())
+    }
+
+    #[test]
+    fn a_claim_is_awaited_at_every_stage_of_its_collection() {
+        let (old, new, set) = (
+            ("EtcdCluster", "old"),
+            ("EtcdCluster", "new"),
+            ("StatefulSet", "set"),
+        );
+        for (owners, deleted, is_awaited) in [
+            (&[old, set][..], None, true),
+            (&[set], None, true),
+            (&[old], None, true),
+            (&[], Some(NOW), true),
+            (&[], None, false),
+            (&[new, set], None, false),
+            (&[("Application", "theirs")], None, false),
+        ] {
+            let mut view = View::default();
+            view.claims.insert(SEED, object(owners, deleted));
+            assert_eq!(leftover(&view).is_some(), is_awaited, "{owners:?}");
+        }
+    }
+
+    #[test]
+    fn a_claim_shares_the_fate_of_its_statefulset() {
+        let claim: Arc<PersistentVolumeClaim> = object(&[("StatefulSet", "set")], None);
+        for (uid, is_doomed) in [("old", true), ("new", false)] {
+            let view = View {
+                stateful_set: Some(object(&[("EtcdCluster", uid)], None)),
+                ..View::default()
+            };
+            assert_eq!(view.is_doomed(&claim.metadata, "new"), is_doomed);
+        }
+    }
+
+    #[test]
+    fn the_earlier_ca_is_awaited_but_a_deleted_claim_holds_up_no_running_cluster() {
+        let mut view = View {
+            stateful_set: Some(object(&[], None)),
+            ..View::default()
+        };
+        view.claims.insert(SEED, object(&[], Some(NOW)));
+        assert_eq!(leftover(&view), None);
+        view.ca_secret = Some(object(&[("EtcdCluster", "old")], None));
+        assert_eq!(leftover(&view).as_deref(), Some("Secret x"));
+    }
+
+    #[test]
+    fn an_earlier_pod_is_awaited_until_its_grace_period_is_over() {
+        for (end, is_awaited) in [
+            (None, true),
+            (Some("2030-01-01T00:00:30Z"), true),
+            (Some("2029-12-31T23:59:00Z"), false),
+        ] {
+            let mut view = View::default();
+            (view.earlier_pods).insert(SEED, object(&[("StatefulSet", "set")], end));
+            assert_eq!(leftover(&view).is_some(), is_awaited, "{end:?}");
+        }
     }
 }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Event, PersistentVolume, Pod};
-use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{
+    DeleteParams, EvictParams, ListParams, Patch, PatchParams, PostParams, Preconditions,
+};
 use kube::core::DeserializeGuard;
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
@@ -128,6 +130,16 @@ impl Calls<'_> {
         }
         let doing = format!("reading {} {name}", K::kind(&()));
         call(doing, self.api::<K>().get_opt(name)).await
+    }
+
+    /// Takes into the cache this cluster's objects of one kind as they are now, ahead of the watch.
+    pub async fn catch_up<K: Kind + Stored>(self, store: &Store<K>) -> Result<(), Error> {
+        let ours = ListParams::default().labels(&format!("{CLUSTER_LABEL}={}", self.names.cluster));
+        let doing = format!("listing {}", K::plural(&()));
+        for object in call(doing, self.api::<K>().list(&ours)).await? {
+            remember(store, object);
+        }
+        Ok(())
     }
 
     /// Fails if an object of this name exists and is not ours.

@@ -6,6 +6,7 @@ mod blueprint;
 mod evictions;
 mod hibernation;
 mod objects;
+mod owners;
 mod pace;
 mod refresh;
 mod restore;
@@ -20,7 +21,6 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use kube::{Client, ResourceExt};
 use membership::{ClusterId, Ordinal, SEED};
-use serde_json::{Value, json};
 use transport::log::Repeats;
 
 pub use restore::tend_strays;
@@ -73,6 +73,8 @@ pub struct Memory {
     failures: Repeats,
     growth: storage::Growth,
     seed_silent_since: Option<Instant>,
+    /// The policy that the last pass found every object to follow.
+    applied_policy: Option<DeletionPolicy>,
 }
 
 struct Pass<'a> {
@@ -119,7 +121,12 @@ pub async fn reconcile(
         now: Timestamp::now(),
         view: View::of(cache, names),
         reports: Reports::default(),
-        findings: Findings::default(),
+        findings: Findings {
+            launcher_image: Some(&context.launcher_image)
+                .filter(|_| cluster.spec.launcher_image.is_none())
+                .cloned(),
+            ..Findings::default()
+        },
         events: Vec::new(),
         due: Duration::MAX,
         acted: false,
@@ -136,7 +143,10 @@ pub async fn reconcile(
 
 impl Pass<'_> {
     async fn act(&mut self) {
-        if let Some(object) = self.view.leftover(&self.cluster.uid().unwrap_or_default()) {
+        self.findings.policy_pending = !self.apply_deletion_policy().await;
+        if let Some(object) =
+            (self.view).leftover(&self.cluster.uid().unwrap_or_default(), self.now)
+        {
             self.findings.blocked = Some(Note::new(
                 Reason::AwaitingDeletion,
                 format!("waiting for the earlier {object} to be deleted"),
@@ -284,7 +294,7 @@ impl Pass<'_> {
         }
     }
 
-    /// The ID that survives a lost roster: in status, or else on the claims.
+    /// The ID that survives a lost roster: in status, or else on the claims, or in copied volumes.
     fn known_id(&self) -> Option<ClusterId> {
         let in_status = self
             .before
@@ -292,7 +302,20 @@ impl Pass<'_> {
             .as_ref()
             .and_then(|id| id.parse().ok());
         let replaced = self.known_replaced();
-        (in_status.filter(|id| !replaced.contains(id))).or_else(|| self.view.claimed_id(&replaced))
+        (in_status.filter(|id| !replaced.contains(id)))
+            .or_else(|| self.view.claimed_id(&replaced))
+            .or_else(|| self.copied_id().filter(|id| !replaced.contains(id)))
+    }
+
+    /// A copy never runs, so it cannot be pinned by its quorum, and a recovery needs a pin.
+    fn copied_id(&self) -> Option<ClusterId> {
+        let Reports { pods, details, .. } = &self.reports;
+        let all_heard = Ordinal::below(self.view.replicas()).all(|pod| pods.contains_key(&pod));
+        let is_copy = |pod| details.get(pod).is_some_and(|it| it.copy_of.is_some());
+        let mut held = (pods.iter())
+            .filter_map(|(pod, report)| Some((report.volume.cluster()?, is_copy(pod))));
+        let (id, _) = held.clone().next()?;
+        (all_heard && held.all(|other| other == (id, true))).then_some(id)
     }
 
     fn known_replaced(&self) -> Vec<ClusterId> {
@@ -315,27 +338,6 @@ impl Pass<'_> {
             .roster()
             .and_then(|roster| roster.cluster_id)
             .or_else(|| self.known_id())
-    }
-
-    /// The owner of what runs the cluster.
-    fn owner(&self) -> Option<Value> {
-        (self.cluster.spec.deletion_policy != DeletionPolicy::KeepRunning)
-            .then(|| self.reference(true))
-    }
-
-    /// The owner of the claims and the CAs. Claims may have the StatefulSet as their controller.
-    fn data_owner(&self) -> Option<Value> {
-        (self.cluster.spec.deletion_policy == DeletionPolicy::Delete).then(|| self.reference(false))
-    }
-
-    fn reference(&self, controller: bool) -> Value {
-        json!({
-            "apiVersion": "etcdlauncher.io/v1alpha1",
-            "kind": "EtcdCluster",
-            "name": self.names.cluster,
-            "uid": self.cluster.metadata.uid,
-            "controller": controller,
-        })
     }
 
     /// Keeps a call's failure for status.

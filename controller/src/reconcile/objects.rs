@@ -178,22 +178,15 @@ impl Pass<'_> {
         }
     }
 
-    /// Records on each claim what its pod reports to hold, and who deletes it. The StatefulSet
-    /// does the latter only for claims that have a pod, which those left by a shrink have not.
+    /// Records on each claim what its pod reports to hold.
     pub(super) async fn mark_claims(&mut self) {
-        let (pin, owner) = (self.pin(), self.data_owner());
+        let pin = self.pin();
         let replaced: Vec<_> = self.replaced().iter().map(ToString::to_string).collect();
         let order = self.view.roster().and_then(|roster| roster.restore);
         let seed = order.filter(|it| it.switched).map(|it| it.seed);
         for (pod, claim) in self.view.claims.clone() {
             let live = json!({"metadata": claim.metadata});
-            let mut owners = patch::owners(&live, owner.as_ref());
-            if let (None, Some(owners)) = (&owner, owners.as_array_mut()) {
-                owners.retain(|other| {
-                    other["kind"] != "StatefulSet" || self.view.pods.contains_key(&pod)
-                });
-            }
-            let mut desired = json!({"metadata": {"ownerReferences": owners}});
+            let mut desired = json!({"metadata": {}});
             let held = self
                 .reports
                 .pods

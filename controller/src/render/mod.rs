@@ -139,6 +139,14 @@ pub fn budget(names: &Names, least: usize, ephemeral: bool) -> Value {
     })
 }
 
+/// What becomes of the StatefulSet's claims when it is deleted.
+pub fn when_deleted(policy: DeletionPolicy) -> &'static str {
+    match policy {
+        DeletionPolicy::Delete => "Delete",
+        DeletionPolicy::KeepVolumes | DeletionPolicy::KeepRunning => "Retain",
+    }
+}
+
 /// The claim templates cannot be edited, so they are rendered only for a new StatefulSet.
 pub fn stateful_set(
     names: &Names,
@@ -147,10 +155,7 @@ pub fn stateful_set(
     workload: Workload,
     new: bool,
 ) -> Value {
-    let when_deleted = match spec.deletion_policy {
-        DeletionPolicy::Delete => "Delete",
-        DeletionPolicy::KeepVolumes | DeletionPolicy::KeepRunning => "Retain",
-    };
+    let when_deleted = when_deleted(spec.deletion_policy);
     let mut set = json!({
         "metadata": metadata(names, &names.cluster),
         "spec": {
