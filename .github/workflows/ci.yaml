@@ -21,8 +21,9 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 120
     steps:
+      # The upgrade test builds the last release from history.
       - uses: actions/checkout@v4
-        with: {persist-credentials: false}
+        with: {fetch-depth: 0, persist-credentials: false}
       - uses: actions/setup-go@v5
         with: {go-version: stable, cache: false}
       - uses: mamba-org/setup-micromamba@v2
