@@ -51,6 +51,12 @@ fn back_up_and_restore(place: &Place, minor: &str) {
         facts.last_key_revision
     );
     assert_eq!(facts.version.unwrap().to_string(), format!("{minor}.0"));
+    let bucket = |name| backup::read_bucket(&place.path("plain.db"), name).unwrap();
+    let member = format!("{:x}", first.header("member_id").as_u64().unwrap());
+    let members: Vec<_> = bucket("members").into_iter().map(|it| it.0).collect();
+    assert_eq!(members, [member.as_bytes()]);
+    let large = bucket("key").into_iter().filter(|it| it.1.len() > 9000);
+    assert!(large.count() >= 5 && bucket("absent").is_empty());
 
     let served = 1_i64 << 55;
     let flags = format!("--from=store/ --data-dir=second --served-revision={served}");
