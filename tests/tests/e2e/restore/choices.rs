@@ -25,7 +25,7 @@ fn the_backup_of_a_cluster_that_came_back_empty_is_never_picked_silently() {
         let (good_url, empty_url) = (text(&good["url"])?, text(&empty["url"])?);
 
         let said = [&good_id, &empty_id, "--backup good", "--backup empty"];
-        plugin.fails("restore --latest --yes", &said).await?;
+        plugin.fails("restore demo --latest --yes", &said).await?;
 
         // Now only the store knows of the earlier cluster.
         test.kubectl(&["delete", "etcdbackup", "good"]).await?;
@@ -35,7 +35,9 @@ fn the_backup_of_a_cluster_that_came_back_empty_is_never_picked_silently() {
         let fresh = test.create_named("fresh", spec).await?;
         let size = format!("{} bytes", good["sizeBytes"]);
         let choices = ["backups of 2 clusters", &good_url, &empty_url, &size];
-        plugin.fails("restore --latest --yes", &choices).await?;
+        plugin
+            .fails("restore demo --latest --yes", &choices)
+            .await?;
         ensure!(pin(&demo).await? == empty_id, "the cluster was replaced");
         let status = fresh.wait_status_says(&choices).await?;
         ensure!(status.cluster_id.is_none(), "a cluster was founded");
