@@ -136,3 +136,27 @@ spec:
         accessModes: [ReadWriteOnce]
         resources:
           requests: {storage: 8Gi}
+---
+# Founds the cluster, once. Take it out of your copy of this file afterwards: if it were made again
+# after every volume was lost, it would found an empty cluster.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: etcd-found
+spec:
+  template:
+    spec:
+      restartPolicy: OnFailure
+      automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: found
+          image: localhost/etcd-launcher:0.1.0
+          args: [found, --to=etcd-0.etcd-members]
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}

@@ -23,6 +23,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let head = wal::summarize(bytes, Extent::Head).unwrap();
     let whole = wal::summarize(bytes, Extent::Whole).unwrap();
     assert_eq!(head.used, whole.used);
+    let mut copy = Vec::new();
+    let crc = wal::copy_intact(bytes, &mut copy).unwrap();
+    wal::append_commit(&mut copy, crc, 1, 1).unwrap();
+    let mut reader = std::io::BufReader::new(std::io::Cursor::new(bytes));
+    while wal::skim(&mut reader).unwrap().is_some() {}
 
     let text = String::from_utf8_lossy(bytes);
     assert!(netconf::parse_hosts(&text).count() <= text.lines().count());

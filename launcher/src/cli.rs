@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use membership::Version;
 
-use crate::archive;
 use crate::restore::deliver;
+use crate::{archive, found};
 
 const VOLUME: &str = "/var/lib/etcd";
 
@@ -28,6 +28,8 @@ pub enum Command {
     },
     /// Found or join the cluster, run etcd, and answer the kubelet's probes.
     Run(Box<RunOptions>),
+    /// Found a new, empty cluster where there is no controller, if no pod holds data.
+    Found(found::Options),
     #[command(flatten)]
     Archive(Box<archive::Command>),
     /// Send a backup to the launcher that a roster's restore order names.

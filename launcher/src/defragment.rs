@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::etcd::vitals;
 use crate::node::Node;
 use crate::peers::Wake;
 
@@ -15,7 +16,13 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(600);
 
 /// Starts it and returns: it can take minutes, and goes on whatever becomes of the steward.
 /// `compacted` is the revision that the steward has compacted to under NOSPACE.
-pub fn begin(node: &Arc<Node>, compacted: Option<i64>) -> Result<()> {
+///
+/// False if it is put off. etcd would take all its locks and then wait for a snapshot that is being
+/// read, serving nobody for as long as the reader takes.
+pub async fn begin(node: &Arc<Node>, compacted: Option<i64>) -> Result<bool> {
+    if vitals::sends_a_snapshot().await? {
+        return Ok(false);
+    }
     let mut state = node.state();
     if let Some((at, cause)) = &state.defragment_failure {
         ensure!(
@@ -32,7 +39,7 @@ pub fn begin(node: &Arc<Node>, compacted: Option<i64>) -> Result<()> {
             node.state().defragmenting = false;
         });
     }
-    Ok(())
+    Ok(true)
 }
 
 async fn defragment(node: &Node, compacted: Option<i64>) -> Result<()> {
@@ -55,6 +62,10 @@ async fn defragment(node: &Node, compacted: Option<i64>) -> Result<()> {
         ensure!(
             others.clone().all(|voter| list.is_healthy(voter, &pods)),
             "another member is out of service"
+        );
+        ensure!(
+            !vitals::sends_a_snapshot().await?,
+            "a snapshot is being read"
         );
     }
     let started = Instant::now();

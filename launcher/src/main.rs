@@ -22,6 +22,7 @@ fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Install { to } => etcd_launcher::install(&to),
         Command::Run(options) => etcd_launcher::run(*options),
+        Command::Found(options) => etcd_launcher::found(options).map(tell),
         Command::Archive(command) => etcd_launcher::archive::run(*command).map(tell),
         Command::Deliver(options) => etcd_launcher::deliver(*options).map(tell),
         Command::Release { volume } => release(volume),

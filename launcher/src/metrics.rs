@@ -37,6 +37,7 @@ impl Steps {
             Promote(_) => "promote",
             Remove { .. } => "remove",
             HandOver { .. } => "hand_over",
+            Downgrade(_) => return,
         };
         self.0.get_or_create(&[("step", step)]).inc();
     }

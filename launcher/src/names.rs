@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use anyhow::{Context, Result};
 use membership::Ordinal;
 
-use crate::netconf::{ResolvConf, parse_hosts};
+use crate::netconf::{HOSTS_FILE, RESOLV_CONF, ResolvConf, parse_hosts, parse_resolv_conf};
 
 /// A name of such letters needs no escape in a URL or in etcd's lists.
 pub fn is_plain(letter: char) -> bool {
@@ -24,6 +24,21 @@ pub struct Names {
 }
 
 impl Names {
+    /// Also gives the files that they were found in.
+    pub fn of_this_pod(service: Option<&str>) -> Result<(Names, String, ResolvConf)> {
+        let read =
+            |path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
+        let (hosts, resolv) = (read(HOSTS_FILE), parse_resolv_conf(&read(RESOLV_CONF)));
+        let uname = rustix::system::uname();
+        let names = Names::find(
+            &uname.nodename().to_string_lossy(),
+            &hosts,
+            &resolv,
+            service,
+        )?;
+        Ok((names, hosts, resolv))
+    }
+
     /// Asks no server: the kubelet has put all of it into the pod's files.
     pub fn find(
         hostname: &str,

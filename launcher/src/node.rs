@@ -11,6 +11,7 @@ use tokio::sync::Notify;
 
 use crate::cli::RunOptions;
 use crate::etcd::api::Api;
+use crate::etcd::defaults::LogLimits;
 use crate::etcd::process::Process;
 use crate::names::Names;
 use crate::observe::Pulse;
@@ -45,6 +46,9 @@ pub struct Run {
     pub api: Api,
     pub loaded: Snapshot,
     pub quota: u64,
+    pub log_limits: LogLimits,
+    /// It serves no client, since its data differs from a peer's.
+    pub is_disputed: bool,
 }
 
 #[derive(Default)]
@@ -65,8 +69,11 @@ pub struct State {
     /// Like `view`, it is read only while there is no quorum.
     pub log: Option<LogEnd>,
     pub view: Option<MemberList>,
+    /// The peer URL of the volume's member, if that is of another StatefulSet.
+    pub copy_of: Option<String>,
+    pub told_to_found: Option<Instant>,
+    pub disk_is_short: bool,
     pub restore_failure: Option<restore::Failure>,
-    pub auth_enabled: Option<(Instant, bool)>,
     pub waiting: Option<String>,
     pub steward_waiting: Option<String>,
     pub upkeep_blocked: Option<String>,

@@ -2,18 +2,17 @@
 
 use std::time::{Duration, Instant};
 
+use membership::alarms::{Alarm, AlarmKind};
 use membership::upkeep::Store;
 use membership::{Damage, Details, Etcd, Fault, MemberId, MemberList, Pod, Report, Volume};
 
-use crate::etcd::api::{Alarm, AlarmKind, Status};
+use crate::etcd::api::Status;
 use crate::node::{Node, Run};
 
 /// The kubelet and the peers allow 2 s and more for an answer.
 const PULSE_DEADLINE: Duration = Duration::from_millis(1500);
 /// The kubelet's readiness probe takes a pulse each second, which the loops then share.
 const PULSE_KEEPS: Duration = Duration::from_millis(1500);
-/// Asking whether auth is on writes a raft entry, so an answer that was expected is kept long.
-const AUTH_KEEPS: Duration = Duration::from_secs(60);
 
 /// What the local etcd says of itself.
 #[derive(Clone, Debug)]
@@ -67,7 +66,14 @@ impl Node {
             state.damage = pulse.alarms().any(blamed).then_some(Damage::Inconsistent);
             (state.fault, state.log, state.view) = (None, None, None);
         }
-        let is_news = |last: &Pulse| !last.leads() || !last.alarms().eq(pulse.alarms());
+        let wastes_quota = |pulse: &Pulse| {
+            (pulse.status.as_ref()).is_some_and(|status| sizes(status, &run).wastes_quota())
+        };
+        let is_news = |last: &Pulse| {
+            !last.leads()
+                || !last.alarms().eq(pulse.alarms())
+                || (wastes_quota(&pulse) && !wastes_quota(last))
+        };
         if pulse.leads()
             && state
                 .last_pulse
@@ -135,13 +141,12 @@ impl Node {
     }
 
     pub async fn report(&self) -> Report {
-        let pulse = self.pulse().await;
-        let auth_enabled = if pulse.list.is_some() {
-            self.auth_enabled().await
-        } else {
-            None
-        };
-        let pod = self.pod(&pulse);
+        self.report_of(&self.pulse().await)
+    }
+
+    pub fn report_of(&self, pulse: &Pulse) -> Report {
+        let auth_enabled = pulse.list.as_ref().and_then(|_| self.auth_enabled());
+        let pod = self.pod(pulse);
         let run = self.running();
         let loaded = run.as_ref().map(|run| &run.loaded);
         let tls = self
@@ -155,7 +160,7 @@ impl Node {
         let mut alarms: Vec<_> = pulse.alarms().map(|alarm| alarm.kind.to_string()).collect();
         alarms.sort();
         alarms.dedup();
-        let store = self.store(&pulse);
+        let store = self.store(pulse);
         let order = pod.roster.as_ref().and_then(|it| it.restore.as_ref());
         let state = self.state();
         let details = Details {
@@ -178,6 +183,7 @@ impl Node {
             last_fatal: state.last_fatal.clone(),
             last_index: state.log.map(|log| log.last),
             commit_index: state.log.map(|log| log.commit),
+            last_term: state.log.and_then(|log| log.term),
             view: state.view.clone(),
             revision: pulse.status.as_ref().map(|status| status.revision),
             restore_failure: (state.restore_failure.as_ref())
@@ -190,47 +196,45 @@ impl Node {
             instance: Some(self.instance.clone()),
             peer_instances: self.peers.instances(),
             alarms,
-            disputed: false,
-            copy_of: None,
+            disputed: run.as_ref().is_some_and(|run| run.is_disputed),
+            copy_of: state.copy_of.clone(),
             auth_enabled,
             tls,
         };
         Report::new(self.names.fqdn(self.names.me), pod, details)
     }
 
-    pub fn store(&self, pulse: &Pulse) -> Option<Store> {
+    fn store(&self, pulse: &Pulse) -> Option<Store> {
         let (run, disk_free) = (self.running()?, self.disk.free_bytes().ok()?);
         let state = self.state();
         // etcd does not answer while it defragments.
-        let (size, in_use) = match &pulse.status {
-            Some(status) => (status.database_bytes, status.bytes_in_use),
-            None if state.defragmenting => (0, 0),
+        let sizes = match &pulse.status {
+            Some(status) => sizes(status, &run),
+            None if state.defragmenting => Store::default(),
             None => return None,
         };
         Some(Store {
-            size,
-            in_use,
             quota: run.quota,
             disk_free,
+            disk_is_short: state.disk_is_short,
             defragmenting: state.defragmenting,
             defragmented_after: state.defragmented_after,
+            ..sizes
         })
     }
 
-    /// Known only while the roster has a wish about it.
-    pub async fn auth_enabled(&self) -> Option<bool> {
-        let wanted = self.roster()?.auth?;
-        let known = self.state().auth_enabled;
-        if known.is_some_and(|(at, enabled)| enabled == wanted && at.elapsed() < AUTH_KEEPS) {
-            return Some(wanted);
-        }
-        match self.running()?.api.auth_enabled().await {
-            Ok(enabled) => {
-                self.state().auth_enabled = Some((Instant::now(), enabled));
-                Some(enabled)
-            }
-            Err(_) => known.map(|(_, enabled)| enabled),
-        }
+    /// etcd commits a change of it at once, so its database tells. Asking etcd would write a raft entry.
+    pub fn auth_enabled(&self) -> Option<bool> {
+        self.disk.has_auth_on().ok()
+    }
+}
+
+fn sizes(status: &Status, run: &Run) -> Store {
+    Store {
+        size: status.database_bytes,
+        in_use: status.bytes_in_use,
+        quota: run.quota,
+        ..Store::default()
     }
 }
 

@@ -41,6 +41,9 @@ async fn look(node: &Node) -> Result<(), String> {
     if node.state().defragmenting && !is_alone {
         return Err("etcd is being defragmented".into());
     }
+    if node.running().is_some_and(|run| run.is_disputed) {
+        return Err("its data differs from a peer's, and no majority has borne it out".into());
+    }
     probes::readiness(&node.pod(&pulse), node.home_list(&pulse).is_some())
         .map_err(|reason| node.state().waiting.clone().unwrap_or(reason.to_string()))
 }

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::extract::{Query, State};
 use axum::response::IntoResponse;
@@ -9,7 +10,7 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
-use membership::{ClusterId, MemberList, Report, probes};
+use membership::{ClusterId, MemberList, Report, SEED, probes};
 use serde::Deserialize;
 
 use crate::etcd::vitals;
@@ -38,6 +39,7 @@ pub fn reports(node: Arc<Node>) -> Router {
         .route("/v1/members", get(members))
         .route("/v1/goodbye", post(goodbye))
         .route("/v1/defragment", post(defragment))
+        .route(crate::found::ROUTE, post(found))
         .route(receive::ROUTE, post(receive::snapshot))
         .with_state(node)
 }
@@ -129,6 +131,34 @@ async fn defragment(
     State(node): State<Arc<Node>>,
     Query(order): Query<Order>,
 ) -> Result<StatusCode, Refusal> {
-    crate::defragment::begin(&node, order.compacted).map_err(unavailable)?;
-    Ok(StatusCode::ACCEPTED)
+    let has_begun = crate::defragment::begin(&node, order.compacted).await;
+    Ok(match has_begun.map_err(unavailable)? {
+        true => StatusCode::ACCEPTED,
+        false => StatusCode::CONFLICT,
+    })
+}
+
+async fn found(State(node): State<Arc<Node>>) -> (StatusCode, String) {
+    if node.names.me != SEED {
+        let text = format!("only {} founds a cluster", node.names.pod(SEED));
+        return (StatusCode::CONFLICT, text);
+    }
+    if let Some(cluster) = node.volume().0.cluster() {
+        return (
+            StatusCode::OK,
+            format!("the cluster exists; its clusterId is \"{cluster}\""),
+        );
+    }
+    if let Some(pin) = node.roster().and_then(|roster| roster.cluster_id) {
+        let text =
+            format!("the roster pins cluster {pin}, so no other is founded; remove clusterId");
+        return (StatusCode::CONFLICT, text);
+    }
+    let mut state = node.state();
+    state.told_to_found = Some(Instant::now());
+    node.supervisor_bell.notify_one();
+    (
+        StatusCode::ACCEPTED,
+        state.waiting.clone().unwrap_or_default(),
+    )
 }

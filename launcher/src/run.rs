@@ -9,11 +9,10 @@ use transport::{PROBE_PORT, REPORT_PORT, ServerTls};
 use crate::cli::RunOptions;
 use crate::etcd::{binary, flags};
 use crate::names::Names;
-use crate::netconf::{HOSTS_FILE, RESOLV_CONF, parse_resolv_conf};
 use crate::node::Node;
 use crate::peers::{self, Peers};
 use crate::secrets::Secrets;
-use crate::{move_in, routes, runtime, shutdown, steward, supervisor};
+use crate::{move_in, raft_log, routes, runtime, shutdown, steward, supervisor};
 
 pub fn run(options: RunOptions) -> Result<()> {
     runtime::block_on(serve(options))
@@ -48,6 +47,7 @@ async fn serve(options: RunOptions) -> Result<()> {
     let outcome = tokio::select! {
         fatal = supervisor::supervise(&node) => Err(fatal),
         never = steward::keep(&node) => match never {},
+        never = raft_log::keep(&node) => match never {},
         never = peers::keeper::follow(&node) => match never {},
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
@@ -62,14 +62,7 @@ fn prepare(options: RunOptions) -> Result<Node> {
     let secrets = Secrets::new(&options);
     secrets.snapshot()?;
 
-    let read = |path| std::fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    let hosts = read(HOSTS_FILE).unwrap_or_default();
-    let resolv = parse_resolv_conf(&read(RESOLV_CONF).unwrap_or_default());
-    let hostname = rustix::system::uname()
-        .nodename()
-        .to_string_lossy()
-        .into_owned();
-    let names = Names::find(&hostname, &hosts, &resolv, options.service.as_deref())?;
+    let (names, hosts, resolv) = Names::of_this_pod(options.service.as_deref())?;
     let peers = Peers::new(
         names.clone(),
         secrets.clone(),

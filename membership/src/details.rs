@@ -1,5 +1,5 @@
 //! The part of a report that explains. People and the controller's status read it; of the rules,
-//! only those for upkeep and for choosing a survivor do.
+//! only those for upkeep, for versions and for choosing a survivor do.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -38,6 +38,9 @@ pub struct Details {
     /// The last index that the log knows to be committed, read together with `last_index`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub commit_index: Option<u64>,
+    /// The term of the log's last entry, read together with `last_index`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_term: Option<u64>,
     /// Without a quorum: the member list as this pod's etcd has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub view: Option<MemberList>,
@@ -61,7 +64,7 @@ pub struct Details {
     /// The peer URL that the volume's member has, if that is of another StatefulSet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub copy_of: Option<String>,
-    /// Whether etcd's authentication is on. While the roster has no `auth`, only the leader says.
+    /// Whether etcd's authentication is on, if it has a quorum.
     pub auth_enabled: Option<bool>,
     /// The digest of the mounted hints file.
     pub hints: Option<String>,
@@ -77,8 +80,9 @@ pub struct Details {
 impl Details {
     pub fn remains(&self, was_voter: bool) -> Remains {
         let log = self.commit_index.zip(self.last_index);
+        let term = self.last_term;
         Remains {
-            log: log.map(|(commit, last)| LogEnd { commit, last }),
+            log: log.map(|(commit, last)| LogEnd { commit, last, term }),
             view: self.view.clone(),
             was_voter,
         }

@@ -66,8 +66,9 @@ macro_rules! hex_id {
 
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?
-                    .parse()
+                let text = String::deserialize(deserializer)?;
+                // Without --hex, etcdctl prints decimal. Beyond 16 digits it can be nothing else.
+                (text.parse().or_else(|_| text.parse().map(Self)))
                     .map_err(|_| de::Error::custom("an ID is 1 to 16 hexadecimal digits"))
             }
         }

@@ -5,7 +5,7 @@
 //! | Actor | Rule |
 //! |---|---|
 //! | every launcher | [`start`], [`probes`] |
-//! | the launcher beside the leader | [`steward`], [`upkeep`] |
+//! | the launcher beside the leader | [`steward`], [`alarms`], [`upkeep`] |
 //! | the controller | [`size`], [`eviction`], [`rollout`], [`restore`] |
 
 mod details;
@@ -20,7 +20,10 @@ mod roster;
 mod rules;
 mod version;
 
+pub mod alarms;
+pub mod downgrade;
 pub mod eviction;
+pub mod hashes;
 pub mod probes;
 pub mod restore;
 pub mod rollout;

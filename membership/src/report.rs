@@ -83,6 +83,8 @@ pub enum Damage {
     Inconsistent,
     /// etcd joined under another ID than the learner's that it was started as.
     WrongIdentity,
+    /// It is written for a later etcd than the pod's, which the roster wants.
+    TooNew,
     #[serde(other)]
     Other,
 }
@@ -165,6 +167,7 @@ impl fmt::Display for Damage {
             Damage::RolledBack => "its volume was put back to an older state",
             Damage::Inconsistent => "its data differs from another member's",
             Damage::WrongIdentity => "it joined under an unexpected member ID",
+            Damage::TooNew => "its data is written for a later version of etcd",
             Damage::Other => "its data is damaged",
         })
     }

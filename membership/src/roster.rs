@@ -1,5 +1,7 @@
 //! The roster: what is wanted of a cluster.
 
+use std::fmt;
+
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::format::{self, FormatError, FormatVersion};
@@ -25,8 +27,6 @@ pub struct Roster {
     pub size: u8,
     /// The pin. While it is set, no cluster is founded and no other cluster's data runs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    // Unknown fields are skipped, so a misspelt pin would otherwise protect nothing.
-    #[serde(alias = "clusterID", alias = "cluster_id", alias = "cluster-id")]
     pub cluster_id: Option<ClusterId>,
     /// Set by the controller until it has pinned an ID.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -124,6 +124,63 @@ fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u8, D::Error> {
     })
 }
 
+/// The top level of a roster that a person has written. A misspelt pin would protect nothing, so any
+/// spelling of its name counts, and a field that means nothing is refused.
+struct ByHand {
+    pin: Option<ClusterId>,
+}
+
+const OTHER_FIELDS: [&str; 11] = [
+    "size",
+    "upkeep",
+    "etcdVersion",
+    "volumeBytes",
+    "auth",
+    "evictions",
+    "replaced",
+    "restore",
+    "seed",
+    "generation",
+    "version",
+];
+
+impl<'de> Deserialize<'de> for ByHand {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<ByHand, D::Error> {
+        deserializer.deserialize_map(ByHand { pin: None })
+    }
+}
+
+impl<'de> de::Visitor<'de> for ByHand {
+    type Value = ByHand;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a roster")
+    }
+
+    fn visit_map<M: de::MapAccess<'de>>(mut self, mut fields: M) -> Result<ByHand, M::Error> {
+        while let Some(name) = fields.next_key::<String>()? {
+            if name
+                .replace(['-', '_', ' '], "")
+                .eq_ignore_ascii_case("clusterId")
+            {
+                let pin = fields.next_value::<Option<ClusterId>>()?;
+                if self.pin.zip(pin).is_some_and(|(one, other)| one != other) {
+                    return Err(de::Error::custom("clusterId is given twice"));
+                }
+                self.pin = self.pin.or(pin);
+            } else if OTHER_FIELDS.contains(&name.as_str()) {
+                fields.next_value::<de::IgnoredAny>()?;
+            } else {
+                return Err(de::Error::custom(format_args!(
+                    "{name:.40?} is no field of a roster, which has clusterId, {}",
+                    OTHER_FIELDS[..5].join(", ")
+                )));
+            }
+        }
+        Ok(self)
+    }
+}
+
 impl Roster {
     /// What a user writes for a cluster without a controller.
     pub fn of_size(size: u8) -> Roster {
@@ -144,7 +201,11 @@ impl Roster {
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Roster, FormatError> {
-        let roster: Roster = format::parse_yaml(bytes)?;
+        let mut roster: Roster = format::parse_yaml(bytes)?;
+        // The controller always writes a generation, and may be of a later release with more fields.
+        if roster.generation == 0 {
+            roster.cluster_id = format::parse_yaml::<ByHand>(bytes)?.pin;
+        }
         if !(1..=MAX_SIZE).contains(&roster.size) {
             let size = roster.size;
             return Err(FormatError(format!(

@@ -19,6 +19,8 @@ guards! {
     OnlySeedFounds,
     /// Nobody founds while an ID is pinned.
     FoundOnlyUnpinned,
+    /// Founding needs an order: the controller's in the roster, or one that a user has just given.
+    FoundOnlyOnOrder,
     /// Founding needs every other pod to report empty.
     FoundOnlyIfAllEmpty,
     /// Under a pin, an empty volume joins no other cluster.
@@ -43,8 +45,14 @@ guards! {
     JoinKeepsQuorum,
     /// A removal must leave a healthy quorum.
     RemovalKeepsQuorum,
-    /// An inconsistent member goes only if a majority of the voters hash alike without it.
+    /// A member that etcd blames goes only if a majority of the voters' hashes bears that out.
     BlameNeedsMajority,
+    /// No member is added, and no healthy one leaves, while the voters' hashes differ.
+    ResizeAwaitsHashes,
+    /// A pod whose etcd is older than the data is added only after a downgrade.
+    JoinAwaitsDowngrade,
+    /// No downgrade stays enabled while a learner has yet to start.
+    JoinCancelsDowngrade,
     /// Only a learner that answers and has caught up is promoted.
     PromoteOnlyLive,
     /// Only a pod that reports empty is added.

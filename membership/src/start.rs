@@ -10,6 +10,8 @@ use crate::{
 pub struct Observation<'a> {
     pub me: Ordinal,
     pub volume: Volume,
+    /// By the volume's own member list, its member belongs to another StatefulSet.
+    pub is_copy: bool,
     pub prepared: Option<&'a Prepared>,
     pub roster: Option<&'a Roster>,
     /// The clusters that any pod's roster has called replaced. Ours may be older than theirs.
@@ -25,6 +27,8 @@ pub struct Observation<'a> {
     /// The leader's launcher has said that it knows this pod's name by this very launcher. A pod
     /// that was force-deleted can live on beside its replacement, and only one of them may join.
     pub recognized: bool,
+    /// A user has just told this launcher to found a cluster.
+    pub told_to_found: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,7 +43,7 @@ pub enum Step {
     SetAside,
     /// Stop etcd, and move a replaced cluster's data to where it stays until the user releases it.
     Keep,
-    /// Let etcd apply its log, stop it, and prepare a new cluster's data from its database.
+    /// Stop etcd, and prepare a new cluster's data from its database and its whole log.
     Salvage,
     /// Keep what the volume holds, and put the prepared data in its place.
     Adopt,
@@ -66,6 +70,11 @@ pub enum Wait {
          or delete this claim"
     )]
     Misplaced(Ordinal),
+    #[error(
+        "the volume is a copy of another cluster's, and is not started, since its etcd would talk \
+         to the original; a recovery makes it a cluster of its own"
+    )]
+    Copied,
     #[error("{0}; it rejoins as a new member once the steward has removed the old one")]
     DamagedAndListed(Damage),
     #[error("{0}; nothing is moved until the other members have a quorum")]
@@ -78,6 +87,11 @@ pub enum Wait {
     Silent(Ordinal),
     #[error("not founding a cluster, because pod {0} holds data or knows of a cluster")]
     Occupied(Ordinal),
+    #[error(
+        "the volume is empty, and no cluster is founded unasked; if this one is new, or is to start \
+         again without keys, run `etcd-launcher found` in this pod"
+    )]
+    NotToldToFound,
     #[error("the pods that answer belong to cluster {found}, not to {expected}")]
     ForeignPeers {
         found: ClusterId,
@@ -137,6 +151,7 @@ impl Rules {
             Volume::Member(_) | Volume::Damaged { .. } if self.is_abandoned(seen) => {
                 Ok(Step::SetAside)
             }
+            Volume::Member(_) | Volume::Damaged { .. } if seen.is_copy => Err(Wait::Copied),
             Volume::Member(held) => {
                 let list = seen.list.filter(|list| list.cluster == held.cluster);
                 match list.and_then(|list| list.get(held.member)?.pod) {
@@ -260,6 +275,13 @@ impl Rules {
         }
         if let Some((&pod, _)) = seen.peers.iter().find(|(_, peer)| !self.is_blank(peer)) {
             return Err(Wait::Occupied(pod));
+        }
+        // Lost volumes look just like new ones, and without a controller nothing pins the cluster.
+        if !self.passes(
+            Guard::FoundOnlyOnOrder,
+            roster.seed.is_some() || seen.told_to_found,
+        ) {
+            return Err(Wait::NotToldToFound);
         }
         // A peer's roster may be newer and larger than ours.
         let rosters = seen.peers.values().filter_map(|peer| peer.roster.as_ref());

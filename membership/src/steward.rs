@@ -5,10 +5,12 @@
 
 use std::fmt;
 
+use crate::downgrade::{Downgrade, Versions};
+use crate::hashes::Comparison;
 use crate::rules::first_allowed;
 use crate::{
     ClusterId, Damage, Etcd, Guard, Member, MemberId, MemberList, Ordinal, Pod, Pods, Roster,
-    Rules, Shortfall, Volume, quorum,
+    Rules, Shortfall, Volume,
 };
 
 /// How far behind the leader's commit index a learner counts as caught up. Under load it is never
@@ -29,9 +31,9 @@ pub struct Observation<'a> {
     pub stalled: Option<MemberId>,
     /// Pods whose last join failed a short while ago.
     pub resting: &'a [Ordinal],
-    /// The most voters not reported as inconsistent whose key spaces hash alike. It is measured
-    /// only while some pod reports [`Damage::Inconsistent`].
-    pub hashing_alike: usize,
+    /// The voters' hashes. They take long to measure, so the rule asks with [`Wait::Uncompared`].
+    pub comparison: Option<&'a Comparison>,
+    pub versions: &'a Versions,
 }
 
 impl Observation<'_> {
@@ -70,6 +72,7 @@ pub enum Step {
     HandOver {
         to: MemberId,
     },
+    Downgrade(Downgrade),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -79,6 +82,8 @@ pub enum Removal {
     Evicted,
     Surplus,
     Stalled,
+    /// A learner whose etcd cannot join before a downgrade.
+    TooOld,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
@@ -98,12 +103,17 @@ pub enum Wait {
     },
     #[error("not bringing in pod {pod}: {shortfall}")]
     JoinCostsQuorum { pod: Ordinal, shortfall: Shortfall },
+    #[error("comparing the voters' hashes")]
+    Uncompared,
     #[error(
-        "member {0} is reported as inconsistent, but the other voters do not agree on the data \
-         either; compare them with `etcdctl endpoint hashkv --cluster` and delete the wrong one's \
-         claim and pod"
+        "the members' data differs, and no majority of the voters agrees on it; bring the others \
+         back, or compare the keys and remove the wrong member with `etcdctl member remove`"
     )]
-    NoMajorityHash(MemberId),
+    NoMajorityHash,
+    #[error("waiting for the members whose data differs from the majority's to be removed")]
+    CorruptVoters,
+    #[error("pod {0} has an older etcd than the cluster's data; it joins after a downgrade")]
+    TooOld(Ordinal),
     #[error("waiting for a healthy voter to hand leadership to")]
     NoSuccessor,
     #[error("waiting for the learner in pod {0} to start and catch up")]
@@ -129,15 +139,18 @@ impl Rules {
             roster,
         };
         let list = seen.list;
-        let candidates = (list
-            .members
-            .iter()
-            .filter_map(|member| round.clear_out(member)))
-        .chain(list.learners().map(|learner| round.settle(learner)))
-        .chain(Ordinal::below(roster.size).filter_map(|pod| round.add(pod)))
-        .chain(round.shrink())
-        .chain(round.stranger());
-        first_allowed(candidates).unwrap_or(Err(Wait::Settled))
+        let mut is_uncompared = false;
+        let candidates = (list.members.iter().filter_map(|it| round.clear_out(it)))
+            .chain(list.learners().map(|learner| round.settle(learner)))
+            .chain(Ordinal::below(roster.size).filter_map(|pod| round.add(pod)))
+            .chain(round.shrink())
+            .chain(round.follow_version())
+            .chain(round.stranger())
+            .inspect(|verdict| is_uncompared |= *verdict == Err(Wait::Uncompared));
+        match first_allowed(candidates).unwrap_or(Err(Wait::Settled)) {
+            Err(_) if is_uncompared => Err(Wait::Uncompared),
+            verdict => verdict,
+        }
     }
 
     fn roster_in_force<'a>(self, seen: &Observation<'a>) -> Result<&'a Roster, Wait> {
@@ -183,7 +196,7 @@ struct Round<'a> {
 type Verdict = Result<Step, Wait>;
 
 impl Round<'_> {
-    /// Removes a member that is lost, evicted, or both unhealthy and surplus.
+    /// Removes a member that is corrupt, lost, evicted, or both unhealthy and surplus.
     fn clear_out(&self, member: &Member) -> Option<Verdict> {
         let Observation { list, pods, .. } = self.seen;
         let pod = member.pod?;
@@ -192,7 +205,17 @@ impl Round<'_> {
             .evictions
             .iter()
             .any(|order| order.member == Some(member.id));
-        let why = if let Some(why) = self.loss(member, pod) {
+        let inconsistent = Removal::Damaged(Damage::Inconsistent);
+        let why = if (self.seen.comparison).is_some_and(|it| it.corrupt().contains(&member.id)) {
+            inconsistent
+        } else if let Some(why) = self.loss(member, pod) {
+            if why == inconsistent
+                && !member.learner
+                && !self.rules.waives(Guard::BlameNeedsMajority)
+                && let Err(wait) = self.check_blame(member)?
+            {
+                return Some(Err(wait));
+            }
             why
         } else if evicted {
             Removal::Evicted
@@ -201,14 +224,43 @@ impl Round<'_> {
         } else {
             return None;
         };
-        // etcd's own checks can blame a sound member for differing from a corrupt one.
-        let blame_holds = why != Removal::Damaged(Damage::Inconsistent)
-            || member.learner
-            || self.seen.hashing_alike >= quorum(list.voters().count());
-        if !self.rules.passes(Guard::BlameNeedsMajority, blame_holds) {
-            return Some(Err(Wait::NoMajorityHash(member.id)));
-        }
         Some(self.remove(member, why))
+    }
+
+    /// For a voter that etcd blames and that the comparison does not. Unset if its hash clears it.
+    /// One whose etcd is down may have differed only from a corrupt peer, so those go first.
+    fn check_blame(&self, member: &Member) -> Option<Result<(), Wait>> {
+        Some(match self.seen.comparison {
+            None => Err(Wait::Uncompared),
+            Some(it) if it.sound().contains(&member.id) => return None,
+            Some(it) if !it.corrupt().is_empty() => Err(Wait::CorruptVoters),
+            Some(it) if it.sound().contains(&self.seen.me) => Ok(()),
+            Some(_) => Err(Wait::NoMajorityHash),
+        })
+    }
+
+    /// A new member is a copy of the leader, and one that leaves takes its copy away. Either could
+    /// make a majority of the corrupt.
+    fn check_hashes(&self) -> Result<(), Wait> {
+        if self.seen.list.voters().count() == 1 || self.rules.waives(Guard::ResizeAwaitsHashes) {
+            return Ok(());
+        }
+        match self.seen.comparison.ok_or(Wait::Uncompared)? {
+            Comparison::Split => Err(Wait::NoMajorityHash),
+            it if it.shows_a_difference() => Err(Wait::CorruptVoters),
+            Comparison::Majority { .. } | Comparison::Inconclusive => Ok(()),
+        }
+    }
+
+    fn is_too_old(&self, pod: Ordinal) -> bool {
+        self.seen.versions.is_too_old(pod) && !self.rules.waives(Guard::JoinAwaitsDowngrade)
+    }
+
+    fn follow_version(&self) -> Option<Verdict> {
+        let is_joining = self.seen.list.learners().any(Member::is_vacant)
+            && !self.rules.waives(Guard::JoinCancelsDowngrade);
+        let call = self.seen.versions.next(self.roster, is_joining)?;
+        Some(Ok(Step::Downgrade(call)))
     }
 
     fn loss(&self, member: &Member, pod: Ordinal) -> Option<Removal> {
@@ -242,6 +294,10 @@ impl Round<'_> {
         if !self.wants(pod) {
             return self.remove(learner, Removal::Surplus);
         }
+        // While it is listed and silent, etcd does not lower the cluster's version.
+        if learner.is_vacant() && self.is_too_old(pod) {
+            return self.remove(learner, Removal::TooOld);
+        }
         // etcd itself promotes a dead learner, and can lose its quorum by that.
         let caught_up = learner.started
             && list.host(learner, pods).is_some_and(|host| {
@@ -274,8 +330,11 @@ impl Round<'_> {
             Err(Wait::NotEmpty(pod))
         } else if resting.contains(&pod) {
             Err(Wait::Resting(pod))
+        } else if self.is_too_old(pod) {
+            Err(Wait::TooOld(pod))
         } else {
-            self.check_join(pod).map(|()| Step::Add(pod))
+            let checked = self.check_join(pod).and_then(|()| self.check_hashes());
+            checked.map(|()| Step::Add(pod))
         })
     }
 
@@ -288,7 +347,10 @@ impl Round<'_> {
         let highest = surplus.max_by_key(|member| member.pod)?;
         Ordinal::below(size)
             .all(|pod| list.has_voter_at(pod))
-            .then(|| self.remove(highest, Removal::Surplus))
+            .then(|| {
+                let step = self.remove(highest, Removal::Surplus)?;
+                self.check_hashes().map(|()| step)
+            })
     }
 
     fn stranger(&self) -> Option<Verdict> {
@@ -330,7 +392,10 @@ impl Round<'_> {
             });
         }
         if member.id == me {
-            return successor(me, list, pods)
+            let mut sound = pods.clone();
+            let corrupt = self.seen.comparison.map_or(&[][..], Comparison::corrupt);
+            sound.retain(|pod, _| list.at(*pod).is_none_or(|it| !corrupt.contains(&it.id)));
+            return successor(me, list, &sound)
                 .map(|to| Step::HandOver { to })
                 .ok_or(Wait::NoSuccessor);
         }
@@ -348,6 +413,7 @@ impl fmt::Display for Step {
             Step::Promote(member) => write!(f, "promote learner {member}"),
             Step::Add(pod) => write!(f, "add pod {pod} as a learner"),
             Step::HandOver { to } => write!(f, "hand leadership to member {to}"),
+            Step::Downgrade(call) => call.fmt(f),
         }
     }
 }
@@ -360,6 +426,7 @@ impl fmt::Display for Removal {
             Removal::Evicted => f.write_str("the roster evicts it"),
             Removal::Surplus => f.write_str("the roster has no place for it"),
             Removal::Stalled => f.write_str("it has stopped making progress"),
+            Removal::TooOld => f.write_str("its etcd is older than the cluster's data"),
         }
     }
 }

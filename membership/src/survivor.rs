@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use crate::{ClusterId, Damage, Guard, Member, MemberList, Ordinal, Pods, Rules, Volume, quorum};
 
-/// How far a member's log goes. What is committed comes first, since only that is recovered.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// How far a member's log goes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct LogEnd {
     pub commit: u64,
     pub last: u64,
+    /// The term of the last entry. A launcher that does not report it recovers only up to `commit`.
+    pub term: Option<u64>,
 }
 
 /// What a pod without a quorum says of its member.
@@ -73,12 +75,19 @@ impl Wreck<'_> {
         let intact = self.pods.keys().filter(|pod| self.is_intact(**pod));
         for &pod in intact.filter(|pod| !self.is_no_voter(**pod)) {
             let log = self.remains.get(&pod).and_then(|remains| remains.log);
-            let log = log.ok_or(Wait::NoLog(pod))?;
-            let log = (!self.rules.waives(Guard::SurvivorHasLatestLog)).then_some(log);
-            logs.push((log, Some(pod) == chosen, std::cmp::Reverse(pod)));
+            logs.push((pod, log.ok_or(Wait::NoLog(pod))?));
         }
-        let (_, is_chosen, std::cmp::Reverse(pod)) =
-            logs.into_iter().max().ok_or(Wait::NoSurvivor)?;
+        // As in an election, since a voter need not know of every commit that its log holds.
+        let have_terms = logs.iter().all(|(_, log)| log.term.is_some());
+        let ranked = logs.into_iter().map(|(pod, log)| {
+            let end = (
+                log.term.filter(|_| have_terms).unwrap_or(log.commit),
+                log.last,
+            );
+            let end = (!self.rules.waives(Guard::SurvivorHasLatestLog)).then_some(end);
+            (end, Some(pod) == chosen, std::cmp::Reverse(pod))
+        });
+        let (_, is_chosen, std::cmp::Reverse(pod)) = ranked.max().ok_or(Wait::NoSurvivor)?;
         // The chosen one has stopped its etcd, and so has no view any more.
         if is_chosen || self.view(pod).is_some() {
             Ok(pod)
@@ -119,9 +128,9 @@ impl Wreck<'_> {
         };
         match report.volume {
             Volume::Empty => report.is_empty(),
-            // Either side of an inconsistency may be the wrong one.
+            // Either side of an inconsistency may be the wrong one, and a later etcd reads newer data.
             Volume::Damaged { identity, damage } => {
-                damage != Damage::Inconsistent
+                !matches!(damage, Damage::Inconsistent | Damage::TooNew)
                     && identity.is_none_or(|held| held == view.identity(voter))
             }
             Volume::Member(_) | Volume::Unusable | Volume::Unknown => false,

@@ -1,17 +1,19 @@
-//! The steward's chores, for when the members match the roster: defragmenting, clearing NOSPACE,
-//! and preparing a downgrade.
+//! Automatic maintenance, for when the members match the roster: defragmenting, and clearing NOSPACE.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{MemberId, MemberList, Ordinal, Pods, Version, steward};
+use crate::{MemberId, MemberList, Ordinal, Pods, quorum, steward};
 
 /// Less than this is not worth taking a member out of service for, however small the database.
 const WORTHWHILE_BYTES: u64 = 100 << 20;
 /// The log grows by a segment of this size at a time, also during a defragmentation.
 const SPARE_BYTES: u64 = 64_000_000;
+/// etcd refuses a write that would not fit between the file's end and the quota, whatever is free
+/// within the file. This is room for a few of the largest.
+const WRITE_BYTES: u64 = 4 << 20;
 /// The largest quota that upstream recommends.
 pub const LARGEST_QUOTA: u64 = 8 << 30;
 const SMALLEST_QUOTA: u64 = 32 << 20;
@@ -50,6 +52,9 @@ pub struct Store {
     pub in_use: u64,
     pub quota: u64,
     pub disk_free: u64,
+    /// Its disk will soon have no room for the log's next segment.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub disk_is_short: bool,
     /// It is out of service for a defragmentation.
     pub defragmenting: bool,
     /// The compaction that its last defragmentation under NOSPACE came after.
@@ -62,10 +67,19 @@ impl Store {
         self.size <= self.quota / 10 * 9
     }
 
-    fn pays_to_defragment(self) -> bool {
-        let waste = self.size.saturating_sub(self.in_use);
-        (waste >= WORTHWHILE_BYTES && waste >= self.size / 2)
-            || (self.size >= self.quota / 10 * 8 && waste >= self.quota / 4)
+    fn waste(self) -> u64 {
+        self.size.saturating_sub(self.in_use)
+    }
+
+    /// Writes may soon be refused for space that is free.
+    pub fn wastes_quota(self) -> bool {
+        let margin = WRITE_BYTES.min(self.quota / 8);
+        (self.size >= self.quota / 10 * 8 && self.waste() >= self.quota / 4)
+            || (self.size.saturating_add(margin) >= self.quota && self.waste() >= 2 * margin)
+    }
+
+    fn wastes_disk(self) -> bool {
+        self.waste() >= WORTHWHILE_BYTES.max(self.size / 2)
     }
 
     /// A defragmentation writes a second copy of the live data before it frees the first.
@@ -74,6 +88,15 @@ impl Store {
             .saturating_add(self.in_use / 10)
             .saturating_add(SPARE_BYTES)
     }
+}
+
+/// Whether the members whose disks are about to fill would take the quorum with them.
+pub fn disks_are_short(list: &MemberList, stores: &BTreeMap<Ordinal, Store>) -> bool {
+    let is_short = |pod| stores.get(&pod).is_some_and(|store| store.disk_is_short);
+    let others = list
+        .voters()
+        .filter(|voter| !voter.pod.is_some_and(is_short));
+    others.count() < quorum(list.voters().count())
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -85,6 +108,8 @@ pub struct Observation<'a> {
     pub pods: &'a Pods,
     pub stores: &'a BTreeMap<Ordinal, Store>,
     pub no_space: bool,
+    /// A CORRUPT alarm stands. On etcd 3.5, clearing NOSPACE would lift its protection.
+    pub corrupt: bool,
     /// The revision that this steward has compacted to under the present alarm.
     pub compacted: Option<i64>,
 }
@@ -117,6 +142,8 @@ pub enum Wait {
         quota >> 20
     )]
     QuotaTooSmall { quota: u64 },
+    #[error("writes are refused, because the members' disks are nearly full; grow the volumes")]
+    DisksShort,
     #[error("clearing NOSPACE is turned off; compact, defragment and disarm with etcdctl")]
     TurnedOff,
 }
@@ -126,7 +153,10 @@ impl Wait {
     pub fn needs_user(self) -> bool {
         match self {
             Wait::Settled | Wait::Busy => false,
-            Wait::NoRoom { .. } | Wait::QuotaTooSmall { .. } | Wait::TurnedOff => true,
+            Wait::NoRoom { .. }
+            | Wait::QuotaTooSmall { .. }
+            | Wait::DisksShort
+            | Wait::TurnedOff => true,
         }
     }
 }
@@ -139,6 +169,9 @@ pub fn next(seen: &Observation<'_>) -> Result<Step, Wait> {
         no_space,
         ..
     } = *seen;
+    if seen.corrupt {
+        return Err(Wait::Busy);
+    }
     if no_space && !chores.clear_no_space {
         return Err(Wait::TurnedOff);
     }
@@ -155,21 +188,30 @@ pub fn next(seen: &Observation<'_>) -> Result<Step, Wait> {
     let stores: BTreeMap<Ordinal, Store> = in_service.collect::<Option<_>>().ok_or(Wait::Busy)?;
 
     if !no_space {
-        // A lone member has nobody to serve in its place.
-        let due = |store: &Store| stores.len() > 1 && store.pays_to_defragment();
+        // A lone member has nobody to serve in its place, so it pauses only to keep taking writes.
+        let due = |store: &Store| store.wastes_quota() || (stores.len() > 1 && store.wastes_disk());
         return defragment(seen, &stores, due).unwrap_or(Err(Wait::Settled));
     }
-    let Some(overfull) = stores.values().find(|store| !store.fits()) else {
+    let disks_are_short = disks_are_short(list, &stores);
+    let is_full = |store: &Store| !store.fits() || (disks_are_short && store.disk_is_short);
+    let Some(full) = stores.values().find(|store| is_full(store)) else {
         return Ok(Step::ClearNoSpace);
     };
     if seen.compacted.is_none() {
-        return Ok(Step::Compact);
+        // History goes only if the space that is free already is not enough.
+        let due = |store: &Store| !store.fits() && store.in_use <= store.quota / 10 * 8;
+        return match defragment(seen, &stores, due) {
+            Some(Ok(step)) => Ok(step),
+            Some(Err(_)) | None => Ok(Step::Compact),
+        };
     }
     // `in_use` lags until the next write, and the alarm allows none. So each is simply tried.
-    let due = |store: &Store| !store.fits() && store.defragmented_after < seen.compacted;
-    defragment(seen, &stores, due).unwrap_or(Err(Wait::QuotaTooSmall {
-        quota: overfull.quota,
-    }))
+    let due = |store: &Store| is_full(store) && store.defragmented_after < seen.compacted;
+    match defragment(seen, &stores, due) {
+        Some(Err(_)) | None if disks_are_short => Err(Wait::DisksShort),
+        Some(verdict) => verdict,
+        None => Err(Wait::QuotaTooSmall { quota: full.quota }),
+    }
 }
 
 fn defragment(
@@ -194,24 +236,6 @@ fn defragment(
     } else {
         Ok(Step::Defragment(pod))
     })
-}
-
-/// A call to etcd's downgrade API.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Downgrade {
-    /// Makes every member rewrite its data for this minor version.
-    Enable(Version),
-    Cancel,
-}
-
-/// `storage` is the minor version that the leader's data is written for, and `target` that of a
-/// downgrade under way. etcd ends a downgrade by itself once every member runs the target.
-pub fn downgrade(wanted: Version, storage: Version, target: Option<Version>) -> Option<Downgrade> {
-    let wanted = wanted.minor_only();
-    match target {
-        Some(target) => (wanted > target).then_some(Downgrade::Cancel),
-        None => (wanted < storage).then_some(Downgrade::Enable(wanted)),
-    }
 }
 
 impl fmt::Display for Step {

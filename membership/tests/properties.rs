@@ -34,7 +34,7 @@ prop_compose! {
 prop_compose! {
     fn roster()(
         size in 1..=MAX_SIZE,
-        generation: u64,
+        generation in 1_u64..,
         pin in option::of(id()),
         seed: Option<u8>,
         evictions in vec(eviction(), 0..3),

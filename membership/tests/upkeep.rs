@@ -2,10 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use membership::upkeep::{Chores, Downgrade, Observation, Step, Store, Wait, downgrade, next};
-use membership::{
-    ClusterId, Etcd, Member, MemberId, MemberList, Ordinal, Pod, Pods, Version, Volume,
-};
+use membership::upkeep::{Chores, Observation, Step, Store, Wait, next};
+use membership::{ClusterId, Etcd, Member, MemberId, MemberList, Ordinal, Pod, Pods, Volume};
 
 const MB: u64 = 1 << 20;
 
@@ -15,6 +13,7 @@ struct Cluster {
     stores: BTreeMap<Ordinal, Store>,
     chores: Chores,
     no_space: bool,
+    corrupt: bool,
     compacted: Option<i64>,
 }
 
@@ -53,6 +52,7 @@ fn cluster(databases: &[(u64, u64)]) -> Cluster {
         stores: pods.zip(databases.iter().map(store)).collect(),
         chores: Chores::default(),
         no_space: false,
+        corrupt: false,
         compacted: None,
         list,
     }
@@ -66,6 +66,7 @@ impl Cluster {
             stores,
             chores,
             no_space,
+            corrupt,
             compacted,
         } = self;
         next(&Observation {
@@ -75,6 +76,7 @@ impl Cluster {
             stores,
             chores: *chores,
             no_space: *no_space,
+            corrupt: *corrupt,
             compacted: *compacted,
         })
     }
@@ -130,11 +132,38 @@ fn a_member_short_of_disk_is_skipped_and_then_reported() {
 }
 
 #[test]
-fn a_lone_member_pauses_only_when_it_takes_no_writes_anyway() {
-    let mut lone = cluster(&[(1000, 10)]);
-    assert_eq!(lone.next(), Err(Wait::Settled));
-    (lone.no_space, lone.compacted) = (true, Some(7));
-    assert_eq!(lone.next(), Ok(Step::Defragment(Ordinal(0))));
+fn a_lone_member_pauses_only_to_keep_taking_writes() {
+    assert_eq!(cluster(&[(700, 10)]).next(), Err(Wait::Settled));
+    assert_eq!(cluster(&[(950, 900)]).next(), Err(Wait::Settled));
+    for database in [(900, 10), (999, 900)] {
+        assert_eq!(
+            cluster(&[database]).next(),
+            Ok(Step::Defragment(Ordinal(0)))
+        );
+    }
+}
+
+#[test]
+fn history_is_kept_where_a_defragmentation_is_enough() {
+    let mut full = cluster(&[(1000, 500)]);
+    full.no_space = true;
+    assert_eq!(full.next(), Ok(Step::Defragment(Ordinal(0))));
+    full.store(0).size = 500 * MB;
+    assert_eq!(full.next(), Ok(Step::ClearNoSpace));
+    full.corrupt = true;
+    assert_eq!(full.next(), Err(Wait::Busy));
+}
+
+#[test]
+fn writes_stay_refused_while_the_disks_of_a_majority_are_short() {
+    let mut short = cluster(&[(100, 100); 3]);
+    (short.no_space, short.compacted) = (true, Some(7));
+    for pod in [1, 2] {
+        (short.store(pod).disk_is_short, short.store(pod).disk_free) = (true, 70 * MB);
+    }
+    assert_eq!(short.next(), Err(Wait::DisksShort));
+    short.store(1).disk_is_short = false;
+    assert_eq!(short.next(), Ok(Step::ClearNoSpace));
 }
 
 #[test]
@@ -160,21 +189,4 @@ fn both_chores_can_be_turned_off() {
     assert_eq!(off.next(), Err(Wait::Settled));
     off.no_space = true;
     assert_eq!(off.next(), Err(Wait::TurnedOff));
-}
-
-#[test]
-fn a_downgrade_is_enabled_once_and_cancelled_by_a_revert() {
-    let minor = |minor| Version::new(3, minor, 0);
-    let (old, new) = (Version::new(3, 6, 17), Version::new(3, 7, 4));
-    assert_eq!(
-        downgrade(old, minor(7), None),
-        Some(Downgrade::Enable(minor(6)))
-    );
-    assert_eq!(downgrade(old, minor(7), Some(minor(6))), None);
-    assert_eq!(downgrade(old, minor(6), None), None);
-    assert_eq!(
-        downgrade(new, minor(6), Some(minor(6))),
-        Some(Downgrade::Cancel)
-    );
-    assert_eq!(downgrade(new, minor(6), None), None);
 }

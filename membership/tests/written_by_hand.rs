@@ -27,6 +27,12 @@ fn a_pin_is_hexadecimal_even_where_it_looks_like_a_number() {
         ("clusterId: 12e4567", 0x12e_4567),
         ("clusterID: 5F3C", 0x5f3c),
         ("cluster_id: '05f3'", 0x5f3),
+        ("ClusterId: 5f3c", 0x5f3c),
+        ("\"ClusterID\" : 5f3c", 0x5f3c),
+        (
+            "\"ClusterID\" : 14841639068965178418",
+            0xcdf8_1819_4e3a_8c32,
+        ),
     ] {
         let roster = Roster::parse(format!("size: 3\n{line}").as_bytes()).unwrap();
         assert_eq!(roster.cluster_id, Some(ClusterId(id)), "{line}");
@@ -52,6 +58,8 @@ fn a_refusal_names_the_field_and_the_cause() {
             "size: 3\nclusterId: demo",
             "clusterId: an ID is 1 to 16 hexadecimal digits",
         ),
+        ("size: 3\nclustreId: 5f3c", "\"clustreId\" is no field"),
+        ("size: 3\nclusterId: 1\nClusterID: 2", "given twice"),
         ("size: 3\nauth: maybe", "auth: "),
         (
             "size: 3\nevictions: [{pod: 1}]",
@@ -60,5 +68,21 @@ fn a_refusal_names_the_field_and_the_cause() {
     ] {
         let refusal = Roster::parse(text.as_bytes()).unwrap_err().to_string();
         assert!(refusal.contains(expected), "{text:?} gave: {refusal}");
+    }
+}
+
+#[test]
+fn every_field_can_be_written_by_hand() {
+    for fixture in [
+        include_str!("fixtures/v1/roster.yaml"),
+        include_str!("fixtures/v1/roster-restoring.yaml"),
+    ] {
+        let roster = Roster {
+            generation: 0,
+            etcd_version: "3.6.17".parse().ok(),
+            volume_bytes: Some(1 << 30),
+            ..Roster::parse(fixture.as_bytes()).unwrap()
+        };
+        assert_eq!(Roster::parse(roster.render().as_bytes()), Ok(roster));
     }
 }

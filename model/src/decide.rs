@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use membership::hashes::{Comparison, Hash};
 use membership::survivor::{LogEnd, Remains};
 use membership::{
-    Damage, MemberList, Ordinal, Pods, Roster, Source, eviction, restore, rollout, size, start,
-    steward,
+    MemberList, Ordinal, Pods, Roster, Source, eviction, restore, rollout, size, start, steward,
 };
 
 use crate::call::{Call, Decision};
@@ -59,6 +59,7 @@ impl Scenario {
         let step = self.rules.start(&start::Observation {
             me: Ordinal(at),
             volume: convert::volume(at, seen.data),
+            is_copy: false,
             prepared: seen.ready.map(convert::prepared).as_ref(),
             roster: seen.roster.value.map(convert::roster).as_ref(),
             replaced: &[],
@@ -66,6 +67,7 @@ impl Scenario {
             list,
             views: &views,
             recognized: true,
+            told_to_found: true,
         });
         let runs = world.host(at).etcd == Process::Running;
         match step {
@@ -92,12 +94,14 @@ impl Scenario {
     ) -> Option<Call> {
         let (cluster, seats) = seen.list?;
         // A corrupt key space hashes like no other.
-        let alike = seats.voters().iter().filter(|at| {
-            let data = seen.report(*at).and_then(|report| report.data);
-            seen.answer(*at)
-                .is_some_and(|answer| answer.alive.is_some())
-                && data
-                    .is_some_and(|data| !data.corrupt && data.damage != Some(Damage::Inconsistent))
+        let hashes = seats.voters().iter().filter_map(|at| {
+            let (id, data) = (seen.answer(at)?.alive?, seen.report(at)?.data?);
+            let hash = Hash {
+                compacted: 0,
+                revision: 1,
+                value: if data.corrupt { 1 + u32::from(at) } else { 0 },
+            };
+            Some((member_id(at, id.serial), hash))
         });
         let learner = list.learners().next().map(|learner| learner.id);
         let step = self.rules.steward(&steward::Observation {
@@ -107,7 +111,8 @@ impl Scenario {
             pods,
             stalled: learner.filter(|_| impatient),
             resting: &[],
-            hashing_alike: alike.count(),
+            comparison: Some(&Comparison::of(&hashes.collect(), list)),
+            versions: &Default::default(),
         });
         let place = |member| {
             let (at, serial) = pod_and_serial(member);
@@ -118,6 +123,7 @@ impl Scenario {
             steward::Step::Promote(member) => Call::Promote(place(member)),
             steward::Step::Remove { member, .. } => Call::Remove(place(member)),
             steward::Step::HandOver { to } => Call::HandOver(place(to)),
+            steward::Step::Downgrade(_) => return None,
         })
     }
 
@@ -251,6 +257,7 @@ impl Scenario {
                 log: Some(LogEnd {
                     commit,
                     last: commit,
+                    term: Some(1),
                 }),
                 view: held.map(|data| member_list((data.id.cluster, report.view))),
                 was_voter: true,

@@ -154,6 +154,9 @@ fn check_for(guard: Guard) -> Check {
         AutomaticNeedsLostMajority => Breaks(OneCluster, AUTOMATIC_RECOVERY_NEVER_ON_SILENCE),
         AutomaticHearsEveryPod => Breaks(DataKept, AUTOMATIC_RECOVERY_OF_FOUR),
         AddOnlyEmpty | ShrinkAwaitsPin | EvictOnlyPinnedCluster => Simulation,
+        FoundOnlyOnOrder | ResizeAwaitsHashes | JoinAwaitsDowngrade | JoinCancelsDowngrade => {
+            Simulation
+        }
         JoinKeepsQuorum => Redundant(TWO_STEWARDS_REPLACING),
         EvictionKeepsQuorum => Redundant(EVICTION),
     }

@@ -86,6 +86,16 @@ pub async fn get(target: &Target, path: &str, deadline: Duration) -> Result<Resp
     send(Method::GET, target, path, Empty::new(), deadline).await
 }
 
+/// Like [`get`], with a body, which etcd's peer API wants.
+pub async fn get_with(
+    target: &Target,
+    path: &str,
+    body: String,
+    deadline: Duration,
+) -> Result<Response, Error> {
+    send(Method::GET, target, path, body, deadline).await
+}
+
 /// Like [`get`], for a request that has an effect and no body.
 pub async fn post(target: &Target, path: &str, deadline: Duration) -> Result<Response, Error> {
     send(Method::POST, target, path, Empty::new(), deadline).await

@@ -9,7 +9,7 @@ mod server;
 mod slots;
 
 pub use client::{
-    MAX_RESPONSE_BYTES, Response, Stream, Target, connect, get, get_json, post, upload,
+    MAX_RESPONSE_BYTES, Response, Stream, Target, connect, get, get_json, get_with, post, upload,
 };
 pub use credentials::{Credentials, certificates_from_pem, crypto_provider, digest, key_from_pem};
 pub use error::Error;

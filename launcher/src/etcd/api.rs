@@ -1,6 +1,5 @@
 //! The calls that the launcher makes to one etcd, each under a deadline.
 
-use std::fmt;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -9,8 +8,11 @@ use etcd_client::{
     AlarmAction, AlarmOptions, AlarmType, Channel, Client, CompactionOptions, DowngradeOptions,
     MemberAddOptions,
 };
-use membership::upkeep::Downgrade;
+use membership::alarms::{Alarm, AlarmKind, Call};
+use membership::downgrade::Downgrade;
 use membership::{ClusterId, Member, MemberId, MemberList, Ordinal, Version};
+
+use serde::Deserialize;
 
 use super::token::TokenKey;
 use super::{channel, proto};
@@ -20,7 +22,7 @@ use crate::secrets::Secrets;
 /// etcd sets no deadline on membership calls, and silently drops some.
 const DEADLINE: Duration = Duration::from_secs(3);
 /// Hashing and compacting read the whole database.
-const SCAN_DEADLINE: Duration = Duration::from_secs(60);
+pub const SCAN_DEADLINE: Duration = Duration::from_secs(60);
 
 const DEFRAGMENT_DEADLINE: Duration = Duration::from_secs(1800);
 
@@ -45,43 +47,19 @@ pub struct Status {
     pub alarms: Vec<Alarm>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Alarm {
-    /// Zero if etcd could not tell which member is at fault.
-    pub member: MemberId,
-    pub kind: AlarmKind,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AlarmKind {
-    NoSpace,
-    Corrupt,
-}
-
-impl fmt::Display for AlarmKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            AlarmKind::NoSpace => "NOSPACE",
-            AlarmKind::Corrupt => "CORRUPT",
-        })
-    }
-}
-
-impl Alarm {
-    /// Reads `memberID:7 alarm:CORRUPT` from a status. Listing alarms would write a raft entry.
-    fn parse(text: &str) -> Option<Alarm> {
-        let field = |name| {
-            text.split_whitespace()
-                .find_map(|word| word.strip_prefix(name))
-        };
-        let kind = [AlarmKind::NoSpace, AlarmKind::Corrupt]
-            .into_iter()
-            .find(|kind| field("alarm:") == Some(&kind.to_string()))?;
-        Some(Alarm {
-            member: MemberId(field("memberID:").map_or(Some(0), |id| id.parse().ok())?),
-            kind,
-        })
-    }
+/// Reads `memberID:7 alarm:CORRUPT` from a status. Listing alarms would write a raft entry.
+fn parse_alarm(text: &str) -> Option<Alarm> {
+    let field = |name| {
+        text.split_whitespace()
+            .find_map(|word| word.strip_prefix(name))
+    };
+    let kind = [AlarmKind::NoSpace, AlarmKind::Corrupt]
+        .into_iter()
+        .find(|kind| field("alarm:") == Some(&kind.to_string()))?;
+    Some(Alarm {
+        member: MemberId(field("memberID:").map_or(Some(0), |id| id.parse().ok())?),
+        kind,
+    })
 }
 
 /// Awaits a call, and keeps etcd's own words of a failure without gRPC's wrapping.
@@ -124,8 +102,8 @@ impl Api {
         })
     }
 
-    pub fn auth(&self) -> etcd_client::AuthClient {
-        self.client.auth_client()
+    pub fn channel(&self) -> Channel {
+        self.channel.clone()
     }
 
     pub async fn status(&self) -> Result<Status> {
@@ -148,7 +126,7 @@ impl Api {
             alarms: status
                 .errors()
                 .iter()
-                .filter_map(|text| Alarm::parse(text))
+                .filter_map(|text| parse_alarm(text))
                 .collect(),
         })
     }
@@ -175,14 +153,6 @@ impl Api {
             cluster,
             members: members.collect(),
         })
-    }
-
-    pub async fn auth_enabled(&self) -> Result<bool> {
-        within(
-            Duration::from_millis(500),
-            proto::auth_enabled(self.channel.clone()),
-        )
-        .await
     }
 
     pub async fn add_learner(&self, peer_url: &str) -> Result<()> {
@@ -221,15 +191,18 @@ impl Api {
             .map(drop)
     }
 
-    pub async fn raise(&self, alarm: Alarm) -> Result<()> {
-        self.set_alarm(AlarmAction::Activate, alarm).await
+    /// Sends entries through the log that change nothing. True if etcd took them all.
+    pub async fn pad_log(&self, entries: usize) -> bool {
+        let ask = || within(DEADLINE, proto::auth_enabled(self.channel.clone()));
+        let answers = futures::future::join_all((0..entries).map(|_| ask())).await;
+        answers.iter().all(Result::is_ok)
     }
 
-    pub async fn disarm(&self, alarm: Alarm) -> Result<()> {
-        self.set_alarm(AlarmAction::Deactivate, alarm).await
-    }
-
-    async fn set_alarm(&self, action: AlarmAction, alarm: Alarm) -> Result<()> {
+    pub async fn set_alarm(&self, call: Call) -> Result<()> {
+        let (action, alarm) = match call {
+            Call::Raise(alarm) => (AlarmAction::Activate, alarm),
+            Call::Disarm(alarm) => (AlarmAction::Deactivate, alarm),
+        };
         let mut options = AlarmOptions::new();
         options.with_member(alarm.member.0);
         let kind = match alarm.kind {
@@ -281,20 +254,28 @@ impl Api {
         .await
         .map(drop)
     }
+}
 
-    /// The key space's hash up to `revision`, and the compaction that the hash starts from.
-    pub async fn hash(&self, revision: i64) -> Result<(u32, i64)> {
-        let response = within(
-            SCAN_DEADLINE,
-            self.client.maintenance_client().hash_kv(revision),
-        )
-        .await?;
-        Ok((response.hash(), response.compact_version()))
+/// A member as etcd stores it, and as its peer port lists it.
+#[derive(Deserialize)]
+pub struct JsonMember {
+    id: u64,
+    #[serde(default)]
+    name: String,
+    #[serde(default, rename = "isLearner")]
+    learner: bool,
+    #[serde(rename = "peerURLs")]
+    peer_urls: Vec<String>,
+}
+
+impl JsonMember {
+    pub fn named_by(self, names: &Names) -> Member {
+        member(names, self.id, &self.name, self.learner, self.peer_urls)
     }
 }
 
 /// A member has no name until it has started and published one.
-pub fn member(names: &Names, id: u64, name: &str, learner: bool, peer_urls: Vec<String>) -> Member {
+fn member(names: &Names, id: u64, name: &str, learner: bool, peer_urls: Vec<String>) -> Member {
     let pod = peer_urls.iter().find_map(|url| names.ordinal_of_url(url));
     Member {
         id: MemberId(id),
@@ -317,9 +298,9 @@ mod tests {
                 kind: AlarmKind::Corrupt,
             })
         };
-        assert_eq!(Alarm::parse("memberID:7 alarm:CORRUPT "), corrupt(7));
-        assert_eq!(Alarm::parse("memberID:7  alarm:CORRUPT"), corrupt(7));
-        assert_eq!(Alarm::parse("alarm:CORRUPT "), corrupt(0));
-        assert_eq!(Alarm::parse("etcdserver: no leader"), None);
+        assert_eq!(parse_alarm("memberID:7 alarm:CORRUPT "), corrupt(7));
+        assert_eq!(parse_alarm("memberID:7  alarm:CORRUPT"), corrupt(7));
+        assert_eq!(parse_alarm("alarm:CORRUPT "), corrupt(0));
+        assert_eq!(parse_alarm("etcdserver: no leader"), None);
     }
 }

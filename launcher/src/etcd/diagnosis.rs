@@ -1,15 +1,13 @@
 //! Why etcd ended, judged from its log.
 //!
 //! The verdict can make a member count as damaged, so it errs towards "unknown": a shortage of any
-//! resource rules damage out, and only messages known to mean damage rule it in. etcd's claim to
+//! resource rules damage out, and only messages known to mean damage rule it in. Only the fatal line
+//! counts, since etcd warns of harmless things in the same words. etcd's claim to
 //! have been removed is not among them, since any 403 at a peer's address makes it say so.
-
-use std::collections::VecDeque;
 
 use membership::{Damage, Fault};
 use serde::Deserialize;
 
-const WARNINGS_KEPT: usize = 8;
 const TRACE_BYTES: usize = 8 * 1024;
 const LINE_CHARS: usize = 400;
 
@@ -53,8 +51,8 @@ const DAMAGE: &[(&str, Damage)] = &[
     ("range failed to find revision pair", Damage::Database),
     ("failed to unmarshal mvccpb", Damage::Database),
     ("failed to unmarshal lease", Damage::Database),
-    // The database is mapped into memory, so this is how a truncated one shows.
-    ("unexpected fault address", Damage::Database),
+    ("invalid downgrade; server version is lower", Damage::TooNew),
+    (".0\" is not supported", Damage::TooNew),
     ("crc mismatch", Damage::Wal),
     ("wal: conflicting metadata", Damage::Wal),
     ("wal: file not found", Damage::Wal),
@@ -89,6 +87,8 @@ pub enum Cause {
     OomKill,
     Shortage(Fault),
     Damage(Damage),
+    /// The database is mapped into memory, so this is how both a truncated one and an I/O error show.
+    MemoryFault,
     #[default]
     Unknown,
 }
@@ -100,7 +100,8 @@ pub struct Evidence {
     /// The stack of the goroutine that failed.
     trace: String,
     goroutines: usize,
-    warnings: VecDeque<String>,
+    /// An etcd that takes itself for removed says so in a warning, and exits.
+    removal: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -133,15 +134,8 @@ impl Evidence {
         if is_last_word && self.fatal.is_none() {
             self.trace = entry.stacktrace;
             self.fatal = Some(text);
-        // Refusing a client is logged in the same words as being refused a file.
-        } else if !says(
-            &text,
-            &["auth: permission denied", "etcdserver: permission denied"],
-        ) {
-            if self.warnings.len() == WARNINGS_KEPT {
-                self.warnings.pop_front();
-            }
-            self.warnings.push_back(text);
+        } else if text.contains("permanently removed") {
+            self.removal = Some(text);
         }
     }
 
@@ -171,12 +165,7 @@ impl Evidence {
         } else {
             self.cause()
         };
-        // An etcd that takes itself for removed says so in a warning, and exits.
-        let last_word = self.fatal.or_else(|| {
-            self.warnings
-                .into_iter()
-                .rfind(|text| text.contains("permanently removed"))
-        });
+        let last_word = self.fatal.or(self.removal);
         Ending {
             status,
             cause,
@@ -191,9 +180,11 @@ impl Evidence {
         if says(fatal, BAD_FLAGS) {
             return Cause::BadFlag;
         }
-        let mut said = std::iter::once(fatal).chain(&self.warnings);
-        if let Some(fault) = said.find_map(|text| look_up(text, SHORTAGES)) {
+        if let Some(fault) = look_up(fatal, SHORTAGES) {
             return Cause::Shortage(fault);
+        }
+        if fatal.starts_with("unexpected fault address") {
+            return Cause::MemoryFault;
         }
         // A garbled page makes bbolt panic in more ways than can be listed.
         let in_bbolt = self
@@ -241,13 +232,13 @@ mod tests {
     }
 
     #[test]
-    fn a_shortage_is_never_damage_whatever_etcd_calls_it() {
+    fn a_shortage_counts_in_the_fatal_line_and_not_in_a_warning() {
         for (phrase, fault) in SHORTAGES {
             let fatal = UNREPAIRABLE.replace("unexpected EOF", phrase);
             assert_eq!(cause(&[&fatal]), Cause::Shortage(*fault));
             let warning =
                 format!(r#"{{"level":"warn","msg":"failed to preallocate","error":"{phrase}"}}"#);
-            assert_eq!(cause(&[&warning, UNREPAIRABLE]), Cause::Shortage(*fault));
+            assert_eq!(cause(&[&warning, UNREPAIRABLE]), Cause::Damage(Damage::Wal));
         }
     }
 
@@ -269,7 +260,10 @@ mod tests {
                 json("panic", "failed to open database", "invalid database"),
                 database,
             ),
-            ("unexpected fault address 0x7f5be2f48000".into(), database),
+            (
+                "unexpected fault address 0x7f5be2f48000".into(),
+                Cause::MemoryFault,
+            ),
             (
                 "panic: tocommit(12) is out of range [lastIndex(8)].".into(),
                 Cause::Damage(Damage::RolledBack),
@@ -291,13 +285,6 @@ mod tests {
         ] {
             assert_eq!(cause(&[line]), Cause::Unknown, "{line}");
         }
-    }
-
-    #[test]
-    fn a_refused_client_does_not_hide_damage() {
-        let refused =
-            r#"{"level":"warn","msg":"failed to apply request","error":"auth: permission denied"}"#;
-        assert_eq!(cause(&[refused, UNREPAIRABLE]), Cause::Damage(Damage::Wal));
     }
 
     #[test]

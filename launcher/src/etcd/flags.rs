@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use membership::{Identity, MemberList, OWNED_FLAGS, Ordinal, Version};
 use transport::{CLIENT_PORT, ETCD_METRICS_PORT, PEER_PORT};
 
+use super::defaults;
 use crate::cli::{ClientCertificates, RunOptions};
 use crate::names::Names;
 
@@ -21,6 +22,17 @@ pub enum Bootstrap<'a> {
         identity: Identity,
         list: &'a MemberList,
     },
+}
+
+/// etcd's comparison of its data with its peers' at start, which stops it if any one differs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum StartCheck {
+    #[default]
+    On,
+    /// It has failed. etcd runs without it, for no client, so that all voters can be compared.
+    Disputed,
+    /// A majority has the same data. The corrupt peer may still be there, so it is off for one start.
+    Cleared,
 }
 
 pub fn check_extra(flags: &[String]) -> Result<()> {
@@ -68,6 +80,7 @@ pub fn render(
     version: Version,
     data: &Path,
     bootstrap: Bootstrap<'_>,
+    check: StartCheck,
 ) -> Vec<String> {
     let (client, peer) = (
         scheme(options.client_tls.is_some()),
@@ -78,12 +91,16 @@ pub fn render(
     let before_3_6 = version < Version::new(3, 6, 0);
     let mut flags = Flags::default();
     // Go listens on both IP families for 0.0.0.0.
+    let clients = match check {
+        StartCheck::On | StartCheck::Cleared => "0.0.0.0",
+        StartCheck::Disputed => "127.0.0.1",
+    };
     flags
         .set("name", &name)
         .set("data-dir", data.display())
         .set(
             "listen-client-urls",
-            format!("{client}://0.0.0.0:{CLIENT_PORT}"),
+            format!("{client}://{clients}:{CLIENT_PORT}"),
         )
         .set("listen-peer-urls", format!("{peer}://0.0.0.0:{PEER_PORT}"))
         .set(
@@ -150,12 +167,7 @@ pub fn render(
             .set("peer-cert-allowed-hostname", &fqdn);
     }
     if let Some(directory) = &options.auth {
-        let (public, private) = (directory.join("token.pub"), directory.join("token.key"));
-        let (public, private) = (public.display(), private.display());
-        flags.set(
-            "auth-token",
-            format!("jwt,pub-key={public},priv-key={private},sign-method=ES256,ttl=10m"),
-        );
+        flags.0.push(auth_token(directory, &options.etcd_flags));
     }
 
     // The periodic check stays off: under a corrupt leader it raises the alarm on a sound follower.
@@ -170,7 +182,22 @@ pub fn render(
         );
     }
     flags.0.extend(options.etcd_flags.iter().cloned());
+    match check {
+        StartCheck::On => &mut flags,
+        _ if before_3_6 => flags.set("experimental-initial-corrupt-check", false),
+        _ => flags.set("feature-gates", "InitialCorruptCheck=false"),
+    };
     flags.0
+}
+
+/// etcd checks each new watch against the token that its stream was opened with, and clients keep a
+/// stream for as long as they run. So tokens do not expire, in effect, unless the user says so.
+pub fn auth_token(directory: &Path, given: &[String]) -> String {
+    let (public, private) = (directory.join("token.pub"), directory.join("token.key"));
+    let (public, private) = (public.display(), private.display());
+    let seconds = defaults::value(given, "auth-token-ttl").and_then(|it| it.parse::<u32>().ok());
+    let ttl = seconds.filter(|it| *it > 0).unwrap_or(10 * 365 * 86_400);
+    format!("--auth-token=jwt,pub-key={public},priv-key={private},sign-method=ES256,ttl={ttl}s")
 }
 
 #[cfg(test)]
@@ -193,6 +220,7 @@ mod tests {
             version.parse().unwrap(),
             Path::new("/data"),
             Bootstrap::Never,
+            StartCheck::On,
         )
     }
 

@@ -27,11 +27,12 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn spawn(path: &Path, flags: &[String]) -> Result<Process> {
+    pub fn spawn(path: &Path, flags: &[String], variables: &[(&str, &str)]) -> Result<Process> {
         let kills_before = oom::kills();
         let child = binary::command(path)
             .args(flags)
             .envs(limits::go_environment())
+            .envs(variables.iter().copied())
             .stderr(Stdio::piped())
             .spawn()
             .context("starting etcd")?;
@@ -95,7 +96,7 @@ impl Process {
         }
     }
 
-    fn signal(&self, signal: Signal) {
+    pub fn signal(&self, signal: Signal) {
         if !self.has_ended() {
             // It fails only if the process has just ended.
             let _ = kill_process(self.pid, signal);

@@ -1,6 +1,7 @@
 //! The calls that etcd-client 0.21 lacks: a linearizable member list, the auth status, a token for
-//! a channel of our own, and a snapshot whose chunks are not copied.
+//! a channel of our own, a user with a hashed password, and a snapshot whose chunks are not copied.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use etcd_client::Channel;
 use http::uri::PathAndQuery;
@@ -63,6 +64,18 @@ struct AuthenticateResponse {
 }
 
 #[derive(Clone, Message)]
+#[prost(skip_debug)]
+struct UserAddRequest {
+    #[prost(string, tag = "1")]
+    name: String,
+    /// Present and empty: the user may have a password.
+    #[prost(message, optional, tag = "3")]
+    options: Option<()>,
+    #[prost(string, tag = "4")]
+    hashed_password: String,
+}
+
+#[derive(Clone, Message)]
 pub struct SnapshotResponse {
     #[prost(bytes = "bytes", tag = "3")]
     pub blob: Bytes,
@@ -92,6 +105,15 @@ pub async fn authenticate(channel: Channel, name: &str, password: &str) -> Resul
     let response: AuthenticateResponse =
         call(channel, "/etcdserverpb.Auth/Authenticate", request).await?;
     Ok(response.token)
+}
+
+pub async fn add_user(channel: Channel, name: &str, password_hash: &[u8]) -> Result<(), Status> {
+    let request = UserAddRequest {
+        name: name.to_owned(),
+        options: Some(()),
+        hashed_password: BASE64_STANDARD.encode(password_hash),
+    };
+    call(channel, "/etcdserverpb.Auth/UserAdd", request).await
 }
 
 pub async fn snapshot(channel: Channel) -> Result<Snapshot, Status> {

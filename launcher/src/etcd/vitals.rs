@@ -38,7 +38,11 @@ pub async fn read(process: &Process, has_served: bool) -> Vitals {
 }
 
 async fn get(path: &str) -> Result<Response, transport::Error> {
-    let address = SocketAddr::from((Ipv4Addr::LOCALHOST, ETCD_METRICS_PORT));
+    get_from(ETCD_METRICS_PORT, path).await
+}
+
+async fn get_from(port: u16, path: &str) -> Result<Response, transport::Error> {
+    let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
     transport::get(
         &Target {
             address,
@@ -60,21 +64,21 @@ fn gauge(metrics: &str, name: &str) -> Option<f64> {
     values.find_map(|value| value.strip_prefix(' ')?.parse().ok())
 }
 
-/// How far etcd has applied its log.
-pub struct Applied {
-    pub index: u64,
-    pub revision: i64,
+/// How far etcd has applied its log. One without a quorum answers no client, but does tell this.
+pub async fn applied(metrics_port: u16) -> Option<u64> {
+    let metrics = get_from(metrics_port, "/metrics").await.ok()?;
+    let metrics = String::from_utf8_lossy(&metrics.body);
+    gauge(&metrics, "etcd_server_proposals_applied_total").map(|index| index as u64)
 }
 
-/// An etcd that was started without a quorum answers no client, but does tell this.
-pub async fn applied() -> Option<Applied> {
-    let read = async |name| {
-        let metrics = get("/metrics").await.ok()?;
-        gauge(&String::from_utf8_lossy(&metrics.body), name)
+/// Whether a client, such as a backup, is reading a snapshot.
+pub async fn sends_a_snapshot() -> Result<bool, transport::Error> {
+    let metrics = get("/metrics").await?;
+    let metrics = String::from_utf8_lossy(&metrics.body);
+    let calls = |counter: &str| -> f64 {
+        let lines = (metrics.lines())
+            .filter(|line| line.starts_with(counter) && line.contains(r#"grpc_method="Snapshot""#));
+        (lines.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok())).sum()
     };
-    // One after the other, so that the revision is no older than the index.
-    Some(Applied {
-        index: read("etcd_server_proposals_applied_total").await? as u64,
-        revision: read("etcd_debugging_mvcc_current_revision").await? as i64,
-    })
+    Ok(calls("grpc_server_started_total{") > calls("grpc_server_handled_total{"))
 }

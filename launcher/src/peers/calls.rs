@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::{join_all, select_ok};
+use http::StatusCode;
+use membership::hashes::Hash;
 use membership::{MemberList, Ordinal};
 use serde::Deserialize;
-use transport::{PEER_PORT, REPORT_PORT};
+use transport::{PEER_PORT, REPORT_PORT, Target};
 
 use super::{DEADLINE, Peers};
-use crate::etcd::api;
+use crate::etcd::api::{JsonMember, SCAN_DEADLINE};
 
 const GOODBYE_DEADLINE: Duration = Duration::from_millis(300);
 
@@ -42,21 +44,7 @@ impl Peers {
 
     /// The member list as one etcd has it locally, from where a joining etcd would ask for it.
     pub async fn view(&self, pod: Ordinal) -> Result<MemberList> {
-        #[derive(Deserialize)]
-        struct Entry {
-            id: u64,
-            #[serde(default)]
-            name: String,
-            #[serde(default, rename = "isLearner")]
-            learner: bool,
-            #[serde(rename = "peerURLs")]
-            peer_urls: Vec<String>,
-        }
-        let address = match pod == self.names.me {
-            true => Ipv4Addr::LOCALHOST.into(),
-            false => self.address(pod)?,
-        };
-        let target = self.target(pod, address, PEER_PORT)?;
+        let target = self.peer_port(pod)?;
         let response = transport::get(&target, "/members", Duration::from_secs(1)).await?;
         let cluster = response
             .headers
@@ -64,20 +52,52 @@ impl Peers {
             .context("no cluster ID")?
             .to_str()?
             .parse()?;
-        let entries: Option<Vec<Entry>> = serde_json::from_slice(&response.body)?;
-        let members = (entries.into_iter().flatten()).map(|entry| {
-            api::member(
-                &self.names,
-                entry.id,
-                &entry.name,
-                entry.learner,
-                entry.peer_urls,
-            )
-        });
+        let entries: Option<Vec<JsonMember>> = serde_json::from_slice(&response.body)?;
+        let members = (entries.into_iter().flatten()).map(|entry| entry.named_by(&self.names));
         Ok(MemberList {
             cluster,
             members: members.collect(),
         })
+    }
+
+    /// The hash of one etcd's keys up to `revision`, or with 0 up to its latest. The peer port gives it
+    /// even while that etcd serves no client.
+    pub async fn hash(&self, pod: Ordinal, revision: i64) -> Result<Hash> {
+        #[derive(Deserialize)]
+        struct Header {
+            revision: i64,
+        }
+        #[derive(Deserialize)]
+        struct Answer {
+            header: Header,
+            #[serde(default)]
+            hash: u32,
+            #[serde(default)]
+            compact_revision: i64,
+        }
+        let (target, body) = (
+            self.peer_port(pod)?,
+            format!(r#"{{"revision":{revision}}}"#),
+        );
+        let response = transport::get_with(&target, "/members/hashkv", body, SCAN_DEADLINE).await?;
+        let answer: Answer = serde_json::from_slice(&response.body)?;
+        Ok(Hash {
+            compacted: answer.compact_revision,
+            revision: if revision == 0 {
+                answer.header.revision
+            } else {
+                revision
+            },
+            value: answer.hash,
+        })
+    }
+
+    fn peer_port(&self, pod: Ordinal) -> Result<Target> {
+        let address = match pod == self.names.me {
+            true => Ipv4Addr::LOCALHOST.into(),
+            false => self.address(pod)?,
+        };
+        self.target(pod, address, PEER_PORT)
     }
 
     /// Spares the peers waiting for this pod's address to time out, before they believe its
@@ -92,7 +112,8 @@ impl Peers {
         join_all(calls).await;
     }
 
-    pub async fn ask_to_defragment(&self, pod: Ordinal, compacted: Option<i64>) -> Result<()> {
+    /// False if the pod puts it off.
+    pub async fn ask_to_defragment(&self, pod: Ordinal, compacted: Option<i64>) -> Result<bool> {
         let target = self.target(pod, self.address(pod)?, REPORT_PORT)?;
         let query = compacted
             .map(|revision| format!("?compacted={revision}"))
@@ -100,10 +121,10 @@ impl Peers {
         let response =
             transport::post(&target, &format!("/v1/defragment{query}"), DEADLINE).await?;
         ensure!(
-            response.status.is_success(),
+            response.status.is_success() || response.status == StatusCode::CONFLICT,
             "{:.200}",
             String::from_utf8_lossy(&response.body).trim()
         );
-        Ok(())
+        Ok(response.status.is_success())
     }
 }

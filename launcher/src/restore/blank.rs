@@ -2,51 +2,21 @@
 //! like any other's.
 
 use std::path::Path;
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 
-use super::{Material, off_thread};
-use crate::etcd::process::Process;
+use super::Material;
+use crate::etcd::isolated::Isolated;
 use crate::volume::Disk;
 
-const DEADLINE: Duration = Duration::from_secs(60);
-const ANY_PORT: &str = "http://127.0.0.1:0";
-
-/// Only etcd can make one, so it runs for a moment, on loopback.
+/// Only etcd can make one.
 pub async fn database(etcd: &Path, workshop: &Disk) -> Result<Material> {
     let scratch = Disk::new(workshop.path("scratch"));
-    let flags = [
-        format!("--data-dir={}", scratch.data().display()),
-        format!("--listen-client-urls={ANY_PORT}"),
-        format!("--advertise-client-urls={ANY_PORT}"),
-        format!("--listen-peer-urls={ANY_PORT}"),
-        "--log-level=error".into(),
-    ];
-    let process = Process::spawn(etcd, &flags)?;
+    let etcd = Isolated::start(etcd, &scratch.data(), &[])?;
     // etcd has set its database up by the time that it writes to its log.
-    let started = tokio::time::timeout(DEADLINE, async {
-        while !process.has_ended() && scratch.log_end().is_none() {
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
-    });
-    let (started, has_failed) = (started.await, process.has_ended());
-    process.stop().await;
-    started.context("etcd did not make an empty database in time")?;
-    if has_failed {
-        let ending = process.ended().await;
-        let cause = ending.fatal_line.unwrap_or(ending.status);
-        bail!("etcd did not make an empty database: {cause}");
-    }
-    let path = workshop.path("snapshot");
-    std::fs::rename(scratch.database(), &path)?;
-    std::fs::remove_dir_all(workshop.path("scratch"))?;
-    off_thread(move || {
-        Ok(Material {
-            facts: backup::inspect_database(&path)?,
-            path,
-            origin: None,
-        })
-    })
-    .await
+    let has_written = || std::future::ready(scratch.log_end().is_some());
+    etcd.wait_until("make an empty database", has_written)
+        .await?;
+    etcd.stop().await;
+    Material::from_scratch(workshop, &scratch).await
 }

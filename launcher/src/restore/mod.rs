@@ -4,7 +4,9 @@
 pub mod deliver;
 pub mod receive;
 
+mod auth;
 mod blank;
+mod survivor;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -47,6 +49,23 @@ struct Material {
     origin: Option<String>,
 }
 
+impl Material {
+    /// Takes the database of an etcd that has run in `scratch`, and deletes the rest.
+    async fn from_scratch(workshop: &Disk, scratch: &Disk) -> Result<Material> {
+        let path = workshop.path("snapshot");
+        std::fs::rename(scratch.database(), &path)?;
+        std::fs::remove_dir_all(workshop.path("scratch"))?;
+        off_thread(move || {
+            Ok(Material {
+                facts: backup::inspect_database(&path)?,
+                path,
+                origin: None,
+            })
+        })
+        .await
+    }
+}
+
 impl Attempt {
     /// `None` unless this pod has an order of this source, no data for it, and no attempt going.
     pub fn begin(node: &Arc<Node>, source: Source) -> Option<Attempt> {
@@ -69,26 +88,11 @@ impl Attempt {
         (!is_resting).then_some(attempt)
     }
 
-    /// Prepares from this member's database, which must have reached `revision`. etcd must be
-    /// stopped. Returns false, having done nothing, if the database lags.
-    pub async fn salvage(self, revision: i64) -> bool {
-        let path = self.node.disk.database();
-        let read = path.clone();
-        let facts = off_thread(move || backup::inspect_database(&read)).await;
-        if facts.as_ref().is_ok_and(|facts| facts.revision < revision) {
-            return false;
-        }
-        let origin = None;
-        let material = async |_: &Disk| {
-            facts.map(|facts| Material {
-                path,
-                facts,
-                origin,
-            })
-        };
+    /// Prepares from this member's own data. etcd must be stopped.
+    pub async fn salvage(self) {
+        let material = async |workshop: &Disk| survivor::database(&self, workshop).await;
         let outcome = self.prepare(material).await;
         self.conclude(outcome);
-        true
     }
 
     async fn prepare(&self, get: impl AsyncFnOnce(&Disk) -> Result<Material>) -> Result<()> {
@@ -98,9 +102,10 @@ impl Attempt {
         let material = get(&workshop).await?;
         let bytes = std::fs::metadata(&material.path)?.len();
         self.check_room(bytes + LOG_BYTES)?;
-        let (node, order) = (node.clone(), self.order.clone());
-        off_thread(move || {
-            let (options, names) = (&node.options, &node.names);
+        let (builder, served) = (node.clone(), self.order.served);
+        let origin = material.origin.clone();
+        let revision = off_thread(move || {
+            let (options, names) = (&builder.options, &builder.names);
             let revision = Rebuild {
                 etcdutl: &options.etcd.with_file_name("etcdutl"),
                 snapshot: &material.path,
@@ -108,17 +113,19 @@ impl Attempt {
                 data_dir: &workshop.data(),
                 name: &names.pod(names.me),
                 peer_url: &flags::peer_url(options, names, names.me),
-                served: order.served,
+                served,
             }
             .run()?;
-            if material.path != node.disk.database() {
-                std::fs::remove_file(&material.path)?;
-            }
-            let cluster = node.disk.seal(&order.id, material.origin)?.cluster;
-            tracing::info!(%cluster, revision, "prepared the new cluster's data");
-            Ok(())
+            std::fs::remove_file(&material.path)?;
+            Ok(revision)
         })
-        .await
+        .await?;
+        let turned_on = auth::turn_on(node, &self.order, &node.disk.workshop()).await;
+        turned_on.context("turning auth on")?;
+        let (node, order) = (node.clone(), self.order.id.clone());
+        let cluster = off_thread(move || Ok(node.disk.seal(&order, origin)?.cluster)).await?;
+        tracing::info!(%cluster, revision, "prepared the new cluster's data");
+        Ok(())
     }
 
     fn check_room(&self, bytes: u64) -> Result<()> {

@@ -1,14 +1,12 @@
 //! Turns etcd's authentication on or off as the roster says, and keeps root's password.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result};
 
-use crate::etcd::api::within;
+use crate::etcd::auth::{Auth, Login, Root};
 use crate::node::{Node, Run};
 
-/// Passwords are hashed slowly on purpose.
-const DEADLINE: Duration = Duration::from_secs(10);
+const NO_PASSWORD_USER: &str = "root was made with --no-password, so the password in the Secret does not work, and \
+    etcd lets root be made anew only while auth is off; set auth.enabled to false and then to true again";
 
 #[derive(Default)]
 pub struct Keeper {
@@ -17,62 +15,52 @@ pub struct Keeper {
 }
 
 impl Keeper {
-    pub async fn follow(&mut self, node: &Node, run: &Run, wanted: Option<bool>) -> Result<()> {
-        let Some(wanted) = wanted else { return Ok(()) };
+    /// Returns what the user must do, if the roster's wish cannot be met.
+    pub async fn follow(
+        &mut self,
+        node: &Node,
+        run: &Run,
+        wanted: Option<bool>,
+    ) -> Result<Option<&'static str>> {
+        let Some(wanted) = wanted else {
+            return Ok(None);
+        };
         let enabled = node
             .auth_enabled()
-            .await
             .context("etcd does not say whether auth is on")?;
+        let mut auth = Auth::new(run.api.channel()).await?;
         if wanted {
-            self.enable(run, node.secrets.root_password()?, enabled)
-                .await
-                .context("setting up auth")?;
-        } else if enabled {
-            within(DEADLINE, run.api.auth().auth_disable())
-                .await
-                .context("turning auth off")?;
+            let password = node.secrets.root_password()?;
+            return (self.enable(auth, password, enabled).await).context("setting up auth");
+        }
+        if enabled {
+            auth.disable().await.context("turning auth off")?;
             tracing::info!("turned auth off");
         }
-        Ok(())
+        Ok(None)
     }
 
-    async fn enable(&mut self, run: &Run, password: String, enabled: bool) -> Result<()> {
-        if enabled && self.in_effect.as_ref() == Some(&password) {
-            return Ok(());
-        }
-        let mut auth = run.api.auth();
+    async fn enable(
+        &mut self,
+        mut auth: Auth,
+        password: String,
+        enabled: bool,
+    ) -> Result<Option<&'static str>> {
         if !enabled {
-            unless_exists(within(DEADLINE, auth.user_add("root", &password, None)).await)?;
-            unless_exists(within(DEADLINE, auth.role_add("root")).await)?;
-            within(DEADLINE, auth.user_grant_role("root", "root")).await?;
-        }
-        // Setting a password, even the same one, invalidates every client's token.
-        let is_set = enabled
-            && match within(
-                DEADLINE,
-                auth.authenticate("root".to_owned(), password.clone()),
-            )
-            .await
-            {
-                Err(error) if error.to_string().contains("authentication failed") => false,
-                other => other.map(|_| true)?,
-            };
-        if !is_set {
-            within(DEADLINE, auth.user_change_password("root", &password)).await?;
-            tracing::info!("set root's password");
-        }
-        if !enabled {
-            within(DEADLINE, auth.auth_enable()).await?;
+            auth.enable(Root::Password(&password)).await?;
             tracing::info!("turned auth on");
+        } else if self.in_effect.as_ref() != Some(&password) {
+            // Setting a password, even the same one, invalidates every client's token.
+            match auth.try_login(&password).await? {
+                Login::Works => {}
+                Login::NoPasswordUser => return Ok(Some(NO_PASSWORD_USER)),
+                Login::WrongPassword => {
+                    auth.set_password(&password).await?;
+                    tracing::info!("set root's password");
+                }
+            }
         }
         self.in_effect = Some(password);
-        Ok(())
-    }
-}
-
-fn unless_exists<T>(outcome: Result<T>) -> Result<()> {
-    match outcome {
-        Err(error) if error.to_string().contains("already exists") => Ok(()),
-        other => other.map(drop),
+        Ok(None)
     }
 }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use membership::alarms::{self, AlarmKind, Call};
 use membership::upkeep::{self, Observation, Step, Store, Wait};
 use membership::{MemberList, Ordinal, Pods, Roster};
 
 use crate::defragment;
-use crate::etcd::api::{AlarmKind, Status};
+use crate::etcd::api::Status;
 use crate::node::{Node, Run};
 
 /// Under NOSPACE only deletes move the revision. They may have freed enough, but expiring leases
@@ -45,6 +46,7 @@ impl Chores {
             pods,
             stores,
         } = *seen;
+        let corrupt = alarms::has(&status.alarms, AlarmKind::Corrupt);
         let alarms: Vec<_> = status
             .alarms
             .iter()
@@ -63,6 +65,7 @@ impl Chores {
             pods,
             stores,
             no_space,
+            corrupt,
             compacted,
         }) {
             Ok(step) => step,
@@ -75,35 +78,22 @@ impl Chores {
                     self.compacted = Some((Instant::now(), status.revision));
                 }
                 Step::Defragment(pod) if pod == node.names.me => {
-                    defragment::begin(node, compacted)?
+                    return defragment::begin(node, compacted).await;
                 }
-                Step::Defragment(pod) => node.peers.ask_to_defragment(pod, compacted).await?,
+                Step::Defragment(pod) => return node.peers.ask_to_defragment(pod, compacted).await,
                 Step::HandOver { to } => run.api.move_leader(to).await?,
                 Step::ClearNoSpace => {
                     for alarm in alarms {
-                        run.api.disarm(*alarm).await?;
+                        run.api.set_alarm(Call::Disarm(*alarm)).await?;
                     }
                 }
             }
-            anyhow::Ok(())
+            Ok(true)
         };
-        taken.await.with_context(|| format!("cannot {step}"))?;
+        if !taken.await.with_context(|| format!("cannot {step}"))? {
+            return Ok(Some(Wait::Busy));
+        }
         tracing::info!(%step, "the steward did upkeep");
         Ok(None)
     }
-}
-
-/// Enables or cancels a downgrade, so that members can run the version that the roster names.
-pub async fn follow_version(run: &Run, status: &Status, roster: &Roster) -> Result<()> {
-    let known = roster.etcd_version.zip(status.storage_version);
-    if let Some(call) = known
-        .and_then(|(wanted, storage)| upkeep::downgrade(wanted, storage, status.downgrade_target))
-    {
-        run.api
-            .downgrade(call)
-            .await
-            .context("etcd's downgrade API")?;
-        tracing::info!(?call, "called etcd's downgrade API");
-    }
-    Ok(())
 }

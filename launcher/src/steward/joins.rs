@@ -99,7 +99,7 @@ impl Joins {
                     *until = now + pace.pause();
                 }
             }
-            Step::Remove { .. } | Step::Add(_) | Step::HandOver { .. } => {}
+            Step::Remove { .. } | Step::Add(_) | Step::HandOver { .. } | Step::Downgrade(_) => {}
         }
     }
 }

@@ -3,22 +3,26 @@
 
 mod auth;
 mod chores;
-mod corruption;
 mod joins;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use membership::alarms::{self, AlarmKind};
+use membership::downgrade::Versions;
 use membership::steward::{Observation, Step, Wait};
-use membership::{MemberList, Ordinal, Pods, Rules, upkeep};
+use membership::{MemberList, Ordinal, Pods, Rules, Version, upkeep};
 
-use crate::etcd::api::Api;
+use crate::comparison::{Comparer, set_alarms};
+use crate::etcd::api::{Api, Status};
 use crate::etcd::flags;
 use crate::node::{Node, Run};
 use crate::pace::{Pace, Woken, doze};
 use crate::peers::Wake;
+use crate::raft_log::PADDING;
 
 /// A pod that needs the steward calls it, so looking unasked is only a safety net.
 const AT_REST: Duration = Duration::from_secs(20);
@@ -29,11 +33,16 @@ const LEADERSHIP_POLL: Duration = Duration::from_secs(5);
 const REFUSED_RETRY: Duration = Duration::from_millis(50);
 const EAGER_REFUSALS: u32 = 100;
 const BETWEEN_STIRS: Duration = Duration::from_secs(1);
+/// etcd compares hashes only at a start and after a compaction, and an idle cluster has neither.
+const BETWEEN_ROUTINE_COMPARISONS: Duration = Duration::from_secs(300);
+/// Writes wait while a database is hashed, for about a second per gigabyte.
+const LARGEST_FOR_ROUTINE: u64 = 128 << 20;
 
 #[derive(Default)]
 struct Steward {
     joins: joins::Joins,
-    inquest: corruption::Inquest,
+    comparer: Comparer,
+    compared_at: Option<Instant>,
     auth: auth::Keeper,
     chores: chores::Chores,
     /// The last round took a step, which a waiting pod will want to hear of.
@@ -43,10 +52,13 @@ struct Steward {
 
 enum Outcome {
     NotLeading,
+    /// It has taken a step or compared the hashes, so it looks again at once.
     Took,
     Waits(Wait),
     /// The members match the roster.
     Idle(upkeep::Wait),
+    /// The same, and the user must do this about auth.
+    AuthBlocked(&'static str),
 }
 
 pub async fn keep(node: &Arc<Node>) -> Infallible {
@@ -80,6 +92,10 @@ pub async fn keep(node: &Arc<Node>) -> Infallible {
                 node.state().upkeep_blocked = blocked;
                 (AT_REST, node.roster_problem())
             }
+            Ok(Outcome::AuthBlocked(advice)) => {
+                node.state().upkeep_blocked = Some(advice.into());
+                (AT_REST, None)
+            }
             Ok(Outcome::Waits(wait)) => (pace.pause(), Some(wait.to_string())),
             Err(cause) if refusals < EAGER_REFUSALS => (REFUSED_RETRY, Some(format!("{cause:#}"))),
             Err(cause) => (pace.pause(), Some(format!("{cause:#}"))),
@@ -105,7 +121,7 @@ impl Steward {
             .context("the leader cannot read a member list that has this pod in it")?;
 
         let size = node.roster().map_or(0, |roster| roster.size);
-        let mut asked: std::collections::BTreeSet<_> = Ordinal::below(size).collect();
+        let mut asked: BTreeSet<_> = Ordinal::below(size).collect();
         asked.extend(list.members.iter().filter_map(|member| member.pod));
         let wake = if std::mem::take(&mut self.has_news) {
             Wake::Supervisor
@@ -113,32 +129,54 @@ impl Steward {
             Wake::Nobody
         };
         let survey = node.peers.survey(asked, wake).await;
-        let mut pods = survey.pods();
-        pods.insert(node.names.me, node.pod(&pulse));
+        let mut reports = survey.reports;
+        reports.insert(node.names.me, node.report_of(&pulse));
+        let pods: Pods = (reports.iter().map(|(pod, it)| (*pod, it.pod.clone()))).collect();
+        let details: BTreeMap<_, _> =
+            (reports.iter().map(|(pod, it)| (*pod, it.details.clone()))).collect();
+        let stores = (details
+            .iter()
+            .filter_map(|(pod, it)| Some((*pod, it.store?))))
+        .collect();
+        let versions = Versions::of(list, &details);
 
-        self.inquest
-            .hold(node, &run, &status.alarms, list, &pods)
-            .await?;
-        corruption::disarm_departed(&run, &status.alarms, list).await?;
+        let comparison = self.comparer.current(list, &reports).cloned();
+        let calls = alarms::next(&alarms::Observation {
+            me: status.member,
+            alarms: &status.alarms,
+            list,
+            comparison: comparison.as_ref(),
+            disks_are_short: upkeep::disks_are_short(list, &stores),
+            has_3_5: versions.pods.values().any(|it| *it < Version::new(3, 6, 0)),
+        });
+        if !calls.is_empty() {
+            return set_alarms(&run, &calls).await.map(|()| Outcome::Took);
+        }
         let now = Instant::now();
         let seen = Observation {
             me: status.member,
             commit: status.commit,
             list,
             pods: &pods,
-            stalled: self.joins.stalled(list, &survey.reports, now),
+            stalled: self.joins.stalled(list, &reports, now),
             resting: &self.joins.resting(now),
-            hashing_alike: self.inquest.hashing_alike,
+            comparison: comparison.as_ref(),
+            versions: &versions,
         };
-        let step = match Rules::STRICT.steward(&seen) {
+        let verdict = Rules::STRICT.steward(&seen);
+        if comparison.is_none() && self.should_compare(verdict, status) {
+            self.comparer.compare(node, list, &reports).await;
+            self.compared_at = Some(now);
+            return Ok(Outcome::Took);
+        }
+        let step = match verdict {
             Ok(step) => step,
             Err(wait) => {
                 if seen.needs_an_entry()
                     && self.stirred_at.is_none_or(|at| now - at > BETWEEN_STIRS)
                 {
                     self.stirred_at = Some(now);
-                    // This question goes through the log, and changes nothing.
-                    let _ = run.api.auth_enabled().await;
+                    run.api.pad_log(1).await;
                 }
                 let roster = list
                     .agreed_roster(&pods)
@@ -146,19 +184,10 @@ impl Steward {
                 let Some(roster) = roster else {
                     return Ok(Outcome::Waits(wait));
                 };
-                self.auth.follow(node, &run, roster.auth).await?;
+                let auth_advice = self.auth.follow(node, &run, roster.auth).await?;
                 if wait != Wait::Settled {
                     return Ok(Outcome::Waits(wait));
                 }
-                chores::follow_version(&run, status, roster).await?;
-                let reported = survey
-                    .reports
-                    .iter()
-                    .map(|(pod, report)| (*pod, report.details.store));
-                let stores = reported
-                    .chain([(node.names.me, node.store(&pulse))])
-                    .filter_map(|(pod, store)| Some((pod, store?)))
-                    .collect();
                 let seen = chores::Seen {
                     status,
                     roster,
@@ -173,10 +202,27 @@ impl Steward {
                 return Ok(match self.chores.next(node, &run, &seen).await? {
                     None => Outcome::Took,
                     Some(upkeep::Wait::Settled) if is_ahead => Outcome::Waits(Wait::NoAgreedRoster),
+                    Some(wait @ upkeep::Wait::Settled) => {
+                        auth_advice.map_or(Outcome::Idle(wait), Outcome::AuthBlocked)
+                    }
                     Some(wait) => Outcome::Idle(wait),
                 });
             }
         };
+        // A joiner that is sent the whole log dies of the entry that set the newer cluster version.
+        if let Step::Add(pod) = step
+            && versions
+                .pods
+                .get(&pod)
+                .is_some_and(|it| *it < node.version.minor_only())
+            && status.commit < run.log_limits.catchup_entries + 2 * PADDING as u64
+        {
+            anyhow::ensure!(
+                run.api.pad_log(PADDING).await,
+                "cannot make etcd trim its log"
+            );
+            return Ok(Outcome::Took);
+        }
         take(node, &run, step, list, &pods)
             .await
             .with_context(|| format!("cannot {step} yet"))?;
@@ -186,6 +232,16 @@ impl Steward {
         self.joins.record(step, list, now);
         self.has_news = true;
         Ok(Outcome::Took)
+    }
+
+    fn should_compare(&mut self, verdict: Result<Step, Wait>, status: &Status) -> bool {
+        let since = self.compared_at.get_or_insert_with(Instant::now).elapsed();
+        let is_routine = verdict == Err(Wait::Settled)
+            && since > BETWEEN_ROUTINE_COMPARISONS
+            && status.bytes_in_use <= LARGEST_FOR_ROUTINE;
+        is_routine
+            || verdict == Err(Wait::Uncompared)
+            || alarms::has(&status.alarms, AlarmKind::Corrupt)
     }
 }
 
@@ -198,6 +254,7 @@ async fn take(node: &Node, run: &Run, step: Step, list: &MemberList, pods: &Pods
                 .await
         }
         Step::HandOver { to } => api.move_leader(to).await,
+        Step::Downgrade(call) => api.downgrade(call).await,
     };
     let refusal = match change(&run.api).await {
         Err(refusal) if refusal.to_string().contains("unhealthy cluster") => refusal,
@@ -207,7 +264,7 @@ async fn take(node: &Node, run: &Run, step: Step, list: &MemberList, pods: &Pods
     // as inactive for minutes. Each member judges by its own connections, so another may agree.
     let leaving = match step {
         Step::Remove { member, .. } => Some(member),
-        Step::Promote(_) | Step::Add(_) | Step::HandOver { .. } => None,
+        Step::Promote(_) | Step::Add(_) | Step::HandOver { .. } | Step::Downgrade(_) => None,
     };
     let others = list
         .healthy_voters(pods)
@@ -224,11 +281,7 @@ async fn take(node: &Node, run: &Run, step: Step, list: &MemberList, pods: &Pods
 }
 
 async fn voter_api(node: &Node, run: &Run, pod: Ordinal) -> Result<Api> {
-    let address = if pod == node.names.me {
-        std::net::Ipv4Addr::LOCALHOST.into()
-    } else {
-        node.peers.address(pod)?
-    };
+    let address = node.peers.address(pod)?;
     Api::open(
         &node.secrets,
         run.loaded.token_key.clone(),

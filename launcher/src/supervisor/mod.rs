@@ -1,5 +1,6 @@
 //! The loop that decides, by the start rule, whether and how etcd runs.
 
+mod dispute;
 mod outside;
 mod publishing;
 mod restoring;
@@ -12,10 +13,12 @@ use anyhow::{Context, Result};
 use membership::start::{self, Step, Wait};
 use membership::{Damage, MemberList, Rules, Volume};
 
-use crate::etcd::flags::Bootstrap;
+use crate::comparison::Comparer;
+use crate::etcd::flags::{Bootstrap, StartCheck};
 use crate::node::{Node, random_token};
 use crate::pace::{Pace, Woken, doze};
 use crate::peers::Wake;
+use crate::{found, raft_log};
 use outside::Outside;
 
 const WAITING: Duration = Duration::from_secs(1);
@@ -37,6 +40,11 @@ struct Supervisor<'a> {
     misplaced: bool,
     /// The last turn found a member that serves, and no restore.
     at_rest: bool,
+    /// For the next start.
+    check: StartCheck,
+    comparer: Comparer,
+    /// The last run ended in a memory fault.
+    has_faulted: bool,
 }
 
 /// Returns only on a fault that no retry can cure.
@@ -50,6 +58,9 @@ pub async fn supervise(node: &Arc<Node>) -> anyhow::Error {
         index_read_at: None,
         misplaced: false,
         at_rest: false,
+        check: StartCheck::On,
+        comparer: Comparer::default(),
+        has_faulted: false,
     };
     let size = node.roster().map_or(0, |roster| roster.size);
     let _ = tokio::time::timeout(
@@ -120,6 +131,9 @@ impl Supervisor<'_> {
                         .await;
                     return Ok(());
                 }
+                if run.is_disputed {
+                    self.settle_dispute(run).await?;
+                }
                 own_list = node.home_list(&node.recent_pulse().await).cloned();
             }
             (
@@ -136,16 +150,19 @@ impl Supervisor<'_> {
         }
 
         // A member starts at once, asking no one; the peers matter only while it does not serve.
-        let is_held = self.misplaced || is_replaced || prepared.is_some();
+        let is_copy = run.is_none() && self.notice_copy(volume);
+        let is_held = self.misplaced || is_copy || is_replaced || prepared.is_some();
         let is_due = run.is_none() && !is_held && Instant::now() >= self.not_before;
         let outside = match volume {
             Volume::Member(_) if is_due || own_list.is_some() => Outside::default(),
             _ => self.look_outside(volume, roster.as_ref()).await,
         };
         self.make_room(own_list.is_some() || outside.list.is_some())?;
+        let told_to_found = node.state().told_to_found;
         let decision = Rules::STRICT.start(&start::Observation {
             me: node.names.me,
             volume,
+            is_copy,
             prepared: prepared.as_ref(),
             roster: roster.as_ref(),
             replaced: &node.peers.replaced(),
@@ -153,10 +170,12 @@ impl Supervisor<'_> {
             list: outside.list.as_ref().or(own_list.as_ref()),
             views: &outside.views,
             recognized: outside.survey.recognizes(node.names.me, &node.instance),
+            told_to_found: told_to_found.is_some_and(|at| at.elapsed() < found::ORDER_LASTS),
         });
 
         self.at_rest = own_list.is_some()
             && decision == Ok(Step::Run)
+            && self.check == StartCheck::On
             && roster.is_some_and(|it| it.restore.is_none());
         match decision {
             Ok(Step::Run) if self.misplaced && outside.list.is_none() => Ok(()),
@@ -207,9 +226,15 @@ impl Supervisor<'_> {
                 Ok(())
             }
             _ if !self.may_start() => Ok(()),
-            Step::Run => self.start_etcd(Bootstrap::Never).await,
+            Step::Run => {
+                if let Err(cause) = raft_log::trim_if_full(self.node).await {
+                    tracing::warn!(cause = format!("{cause:#}"), "did not trim the log");
+                }
+                self.start_etcd(Bootstrap::Never).await
+            }
             Step::Found => {
                 let token = random_token()?;
+                self.node.state().told_to_found = None;
                 disk.begin(None)?;
                 tracing::info!("founding a new cluster");
                 self.start_etcd(Bootstrap::Found { token: &token }).await
@@ -245,6 +270,22 @@ impl Supervisor<'_> {
             _ => {}
         }
         Ok(())
+    }
+
+    /// Whether the volume's member has a peer URL that names no pod of this StatefulSet. Such a
+    /// member's etcd never runs, so the list in its database is what a recovery goes by.
+    fn notice_copy(&self, volume: Volume) -> bool {
+        let node = self.node;
+        let copied = volume.identity().and_then(|held| {
+            let list = node.disk.members(held.cluster, &node.names)?;
+            let own = list.get(held.member).filter(|own| own.pod.is_none())?;
+            Some((own.peer_urls.join(", "), list))
+        });
+        let (copy_of, view) = copied.unzip();
+        let mut state = node.state();
+        state.view = view.or(state.view.take());
+        state.copy_of = copy_of;
+        state.copy_of.is_some()
     }
 
     fn make_room(&self, has_quorum: bool) -> Result<()> {

@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
-use membership::survivor::LogEnd;
 use membership::{Etcd, MAX_SIZE, MemberList, Roster, SEED, Volume};
 
 use super::Supervisor;
@@ -79,7 +78,8 @@ impl Supervisor<'_> {
         } else if is_due || node.state().log.is_none() {
             self.read_log_end().await;
         }
-        if is_due || node.state().view.is_none() {
+        let is_copy = node.state().copy_of.is_some();
+        if !is_copy && (is_due || node.state().view.is_none()) {
             let view = match node.running() {
                 Some(_) => node.peers.view(node.names.me).await.ok(),
                 None => None,
@@ -88,7 +88,7 @@ impl Supervisor<'_> {
         }
     }
 
-    pub(super) async fn read_log_end(&mut self) -> Option<LogEnd> {
+    async fn read_log_end(&mut self) {
         let disk = Disk::new(self.node.options.volume.clone());
         let log = tokio::task::spawn_blocking(move || disk.log_end())
             .await
@@ -96,6 +96,5 @@ impl Supervisor<'_> {
             .flatten();
         self.node.state().log = log;
         self.index_read_at = Some(Instant::now());
-        log
     }
 }

@@ -5,15 +5,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use membership::{Damage, Fault};
+use membership::{Damage, Fault, downgrade};
 
 use super::{Supervisor, publishing};
 use crate::etcd::api::Api;
-use crate::etcd::defaults;
+use crate::etcd::defaults::{self, LogLimits};
 use crate::etcd::diagnosis::{Cause, Ending};
-use crate::etcd::flags::{self, Bootstrap};
+use crate::etcd::flags::{self, Bootstrap, StartCheck};
+use crate::etcd::limits;
 use crate::etcd::process::Process;
 use crate::node::{Node, Run};
+use crate::volume::Disk;
 
 /// A run that lasted this long starts the restart backoff over.
 const STEADY_RUN: Duration = Duration::from_secs(30);
@@ -45,11 +47,27 @@ impl Supervisor<'_> {
             Ipv4Addr::LOCALHOST.into(),
         )
         .await?;
-        let quota = defaults::quota(&options.etcd_flags, disk.total_bytes()?);
+        let (given, disk_bytes) = (&options.etcd_flags, disk.total_bytes()?);
+        let quota = defaults::quota(given, disk_bytes);
+        let asked = self.node.roster().and_then(|roster| roster.volume_bytes);
+        let volume_bytes = asked.map_or(disk_bytes, |asked| asked.min(disk_bytes));
+        let log_limits = LogLimits::new(given, volume_bytes, limits::memory());
         let is_joining = matches!(bootstrap, Bootstrap::Join { .. });
-        let mut flags = flags::render(options, names, *version, &disk.data(), bootstrap);
-        flags.extend(defaults::flags(&options.etcd_flags, quota));
-        let process = Process::spawn(&options.etcd, &flags)?;
+        let mut flags = flags::render(
+            options,
+            names,
+            *version,
+            &disk.data(),
+            bootstrap,
+            self.check,
+        );
+        flags.extend(defaults::flags(given, quota));
+        flags.extend(log_limits.flags(given, *version));
+        let process = Process::spawn(&options.etcd, &flags, &[])?;
+        let is_disputed = self.check == StartCheck::Disputed;
+        if !is_disputed {
+            self.check = StartCheck::On;
+        }
         tracing::info!("started etcd");
         self.started_at = Instant::now();
         let run = Arc::new(Run {
@@ -57,6 +75,8 @@ impl Supervisor<'_> {
             api,
             loaded,
             quota,
+            log_limits,
+            is_disputed,
         });
         if is_joining {
             tokio::spawn(publishing::restart_if_lost(self.node.clone(), run.clone()));
@@ -75,6 +95,41 @@ impl Supervisor<'_> {
         }
     }
 
+    /// etcd's last words count as damage only if the volume bears them out.
+    async fn check_verdict(&mut self, cause: Cause) -> Cause {
+        let node = self.node;
+        let has_faulted = std::mem::replace(&mut self.has_faulted, cause == Cause::MemoryFault);
+        match cause {
+            Cause::Damage(Damage::Inconsistent) => return cause,
+            Cause::Damage(Damage::TooNew) => {
+                let replaces = |roster| downgrade::replaces_newer_data(&roster, node.version);
+                return if node.roster().is_some_and(replaces) {
+                    cause
+                } else {
+                    Cause::Unknown
+                };
+            }
+            Cause::Damage(_) | Cause::MemoryFault => {}
+            Cause::BadFlag | Cause::OomKill | Cause::Shortage(_) | Cause::Unknown => return cause,
+        }
+        // On a full disk a write can be cut short without a word about space.
+        if node.disk.is_full() {
+            return Cause::Shortage(Fault::DiskFull);
+        }
+        let disk = Disk::new(node.options.volume.clone());
+        match tokio::task::spawn_blocking(move || disk.check_files()).await {
+            Ok(Ok(())) if cause != Cause::MemoryFault => cause,
+            // An I/O error may have passed. A truncated database makes every start fault.
+            Ok(Ok(())) if has_faulted => Cause::Damage(Damage::Database),
+            Ok(Ok(())) | Err(_) => Cause::Unknown,
+            Ok(Err(error)) => {
+                self.has_faulted = false;
+                tracing::warn!(cause = %error, "the volume is failing");
+                Cause::Shortage(error.fault())
+            }
+        }
+    }
+
     /// Records why etcd ended unasked, and when it may start again.
     pub(super) async fn reap(&mut self) -> Result<()> {
         let run = self.node.state().run.take_if(|run| run.process.has_ended());
@@ -86,6 +141,8 @@ impl Supervisor<'_> {
             fatal_line,
             cause,
         } = run.process.ended().await;
+        self.has_faulted &= self.started_at.elapsed() < STEADY_RUN;
+        let cause = self.check_verdict(cause).await;
         if self.started_at.elapsed() > STEADY_RUN {
             self.restart_pace.reset();
         }
@@ -105,12 +162,11 @@ impl Supervisor<'_> {
                 (state.oom_kills, state.fault) = (state.oom_kills + 1, Some(Fault::OutOfMemory))
             }
             Cause::Shortage(fault) => state.fault = Some(fault),
-            // On a full disk a write can be cut short without a word about space.
-            Cause::Damage(_) if self.node.disk.is_full() => state.fault = Some(Fault::DiskFull),
+            Cause::Damage(Damage::Inconsistent) => self.check = StartCheck::Disputed,
             Cause::Damage(damage) => {
                 (state.damage, pause) = (Some(damage), pause.max(DAMAGE_PAUSE))
             }
-            Cause::Unknown => {}
+            Cause::MemoryFault | Cause::Unknown => {}
         }
         tracing::warn!(status, cause = fatal_line, verdict = ?cause, pause = ?pause, "etcd has exited");
         state.last_fatal = fatal_line.or(state.last_fatal.take());

@@ -9,9 +9,11 @@
 //! | `restore` | a new cluster's `data` while a restore prepares it, and `prepared` once it is complete |
 //! | `replaced-<cluster ID>` | the data that a restore has set aside |
 
+pub mod tail;
 pub mod wal;
 
 mod restore;
+mod stored;
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, ErrorKind, Write};
@@ -25,7 +27,8 @@ use wal::{Extent, Summary};
 pub use restore::is_kept;
 
 /// etcd preallocates two log segments of 64 MB when it starts.
-const ROOM_TO_START: u64 = 130_000_000;
+pub const ROOM_TO_START: u64 = 130_000_000;
+const LOG: &str = "member/wal";
 const ROLLED_BACK: &str = "rolled-back";
 const FULL_BELOW: u64 = 4 << 20;
 
@@ -98,6 +101,10 @@ impl Disk {
         self.data().join("member/snap/db")
     }
 
+    pub fn log(&self) -> PathBuf {
+        self.data().join(LOG)
+    }
+
     fn copy(&self) -> PathBuf {
         self.root.join("set-aside")
     }
@@ -165,10 +172,25 @@ impl Disk {
         let log = read_log(&self.data(), Extent::Whole)
             .ok()?
             .filter(|log| log.used)?;
+        let (last, term) = log.entry.max(log.snapshot).unwrap_or((log.commit, 0));
         Some(LogEnd {
             commit: log.commit,
-            last: log.last_index.unwrap_or(log.commit),
+            last,
+            term: Some(term),
         })
+    }
+
+    /// Reads all of etcd's files, so call it off the runtime's thread. A disk that fails, or files
+    /// that are forbidden, make etcd speak as it does of damage.
+    pub fn check_files(&self) -> Result<()> {
+        let log = self.log();
+        let segments = if_present(tail::segments(&log), "listing", &log)?;
+        for path in segments.into_iter().flatten().chain([self.database()]) {
+            let opened = File::options().read(true).write(true).open(&path);
+            let read = opened.and_then(|mut file| io::copy(&mut file, &mut io::sink()));
+            if_present(read, "reading", &path)?;
+        }
+        Ok(())
     }
 
     /// Readies a volume that inspects as empty for a first start, as `member` if that is known.
@@ -263,28 +285,25 @@ impl Disk {
 
 /// Reads segments from the newest back, until one has what `extent` asks for.
 fn read_log(data: &Path, extent: Extent) -> Result<Option<Summary>> {
-    let directory = data.join("member/wal");
-    let listing = fs::read_dir(&directory)
-        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut segments: Vec<PathBuf> =
-        if_present(listing, "listing", &directory)?.unwrap_or_default();
-    segments.retain(|path| path.extension().is_some_and(|extension| extension == "wal"));
-    segments.sort();
+    let directory = data.join(LOG);
+    let segments =
+        if_present(tail::segments(&directory), "listing", &directory)?.unwrap_or_default();
     let mut total: Option<Summary> = None;
     for path in segments.iter().rev() {
         let read = File::open(path).and_then(|file| wal::summarize(BufReader::new(file), extent));
-        // etcd purges old segments at any time.
+        // Old segments are purged at any time.
         let Some(segment) = if_present(read, "reading", path)? else {
             continue;
         };
         let total = total.get_or_insert_default();
         total.identity = total.identity.or(segment.identity);
-        total.last_index = total.last_index.or(segment.last_index);
+        total.entry = total.entry.or(segment.entry);
+        total.snapshot = total.snapshot.max(segment.snapshot);
         total.commit = total.commit.max(segment.commit);
         total.used |= segment.used;
         if total.identity.is_some()
             && total.used
-            && (extent == Extent::Head || total.last_index.is_some())
+            && (extent == Extent::Head || total.entry.is_some())
         {
             break;
         }

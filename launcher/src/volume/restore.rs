@@ -3,13 +3,13 @@
 //! Each step is one rename, so after a crash the start rule finds it either done or still due.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, BufReader, BufWriter};
 use std::path::{Path, PathBuf};
 
 use membership::{ClusterId, Prepared, Volume};
 use serde::{Deserialize, Serialize};
 
-use super::{Disk, Extent, Result, bytes_under, failed, remove_tree};
+use super::{Disk, Extent, Result, bytes_under, failed, remove_tree, tail, wal};
 
 const KEPT: &str = "replaced-";
 const VERSION: u32 = 1;
@@ -63,6 +63,38 @@ impl Disk {
         self.clear_workshop()?;
         fs::create_dir(&workshop.root).map_err(failed("creating", &workshop.root))?;
         Ok(workshop)
+    }
+
+    /// Copies this member's data into `scratch`, with every entry of its log marked as committed.
+    /// Returns the last entry's index. The volume's own log must not say so: the recovery may yet be
+    /// withdrawn, and a leader may then overwrite those entries.
+    pub fn copy_as_committed(&self, scratch: &Disk) -> Result<u64> {
+        let copy = || {
+            let (from, to) = (
+                self.data().join("member/snap"),
+                scratch.data().join("member/snap"),
+            );
+            fs::create_dir_all(&to)?;
+            for entry in fs::read_dir(&from)? {
+                let name = entry?.file_name();
+                fs::copy(from.join(&name), to.join(&name))?;
+            }
+            fs::create_dir(scratch.log())?;
+            let mut last = None;
+            for path in tail::segments(&self.log())? {
+                let name = path.file_name().unwrap_or_default();
+                let mut copy = BufWriter::new(File::create(scratch.log().join(name))?);
+                let crc = wal::copy_intact(BufReader::new(File::open(&path)?), &mut copy)?;
+                last = Some((copy.into_inner()?, crc));
+            }
+            let ends = (self.log_end().zip(scratch.log_end()))
+                .filter(|(own, copied)| copied.last >= own.commit);
+            let ((mut segment, crc), (_, end)) =
+                (last.zip(ends)).ok_or_else(|| io::Error::other("its log is damaged"))?;
+            wal::append_commit(&mut segment, crc, end.term.unwrap_or(0), end.last)?;
+            Ok(end.last)
+        };
+        copy().map_err(failed("copying", &self.data()))
     }
 
     /// Declares the workshop's data complete.

@@ -3,4 +3,5 @@
 mod disk;
 mod log;
 mod netconf;
+mod tail;
 mod wal;

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use etcd_launcher::volume::wal::{Extent, Summary, summarize};
+use etcd_launcher::volume::wal::{self, Extent, Summary, summarize};
 use membership::{ClusterId, Identity, MemberId};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -29,11 +29,16 @@ fn expected(identity: Identity, records: &[Record]) -> Summary {
         } else {
             0
         },
-        last_index: records.iter().fold(None, |last, record| match record {
-            Record::Entry { index, .. } => Some(*index),
-            Record::Snapshot { index } => last.max(Some(*index)),
-            Record::HardState => last,
+        entry: records.iter().rev().find_map(|record| match record {
+            Record::Entry { index, .. } => Some((*index, 7)),
+            Record::Snapshot { .. } | Record::HardState => None,
         }),
+        snapshot: (records.iter())
+            .filter_map(|record| match record {
+                Record::Snapshot { index } => Some((*index, 0)),
+                Record::Entry { .. } | Record::HardState => None,
+            })
+            .max(),
     }
 }
 
@@ -102,6 +107,25 @@ proptest! {
         let length = header + cut.index(bytes.len() - header + 1);
         let complete = (0..=records.len()).rfind(|count| log_of(&records[..*count]).len() <= length);
         prop_assert_eq!(whole(&bytes[..length]), expected(IDENTITY, &records[..complete.unwrap()]));
+    }
+
+    #[test]
+    fn a_copy_ends_before_a_record_that_is_torn_and_takes_a_commit(
+        records in records(),
+        cut: prop::sample::Index,
+    ) {
+        let (mut bytes, header) = (log_of(&records), log_of(&[]).len());
+        let length = header + cut.index(bytes.len() - header + 1);
+        bytes[length..].fill(0);
+        let intact = (0..=records.len()).rfind(|count| bytes.starts_with(&log_of(&records[..*count])));
+        let mut copy = Vec::new();
+        let crc = wal::copy_intact(&bytes[..], &mut copy)?;
+        prop_assert_eq!(&copy, &log_of(&records[..intact.unwrap()]));
+        wal::append_commit(&mut copy, crc, 7, 900)?;
+        prop_assert_eq!(whole(&copy).commit, 900);
+        let mut again = Vec::new();
+        wal::copy_intact(&copy[..], &mut again)?;
+        prop_assert_eq!(again, copy);
     }
 
     #[test]

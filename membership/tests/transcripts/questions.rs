@@ -2,6 +2,8 @@
 
 use std::fmt::Debug;
 
+use membership::downgrade::Downgrade;
+use membership::hashes::{Comparison, Hash};
 use membership::{
     Etcd, MemberList, Ordinal, Roster, Rules, eviction, probes, restore, rollout, size, start,
     steward,
@@ -34,6 +36,7 @@ impl World {
         let seen = start::Observation {
             me,
             volume: own.volume,
+            is_copy: self.is_copy,
             prepared: own.prepared.as_ref(),
             roster: own.roster.as_ref(),
             replaced: &self.heard,
@@ -41,6 +44,7 @@ impl World {
             list: list.as_ref(),
             views: &views,
             recognized: !self.has_twin,
+            told_to_found: self.told_to_found,
         };
         Rules::STRICT.start(&seen).map(words).map_err(words)
     }
@@ -48,6 +52,21 @@ impl World {
     fn leader(&self) -> Ordinal {
         let leader = self.pods.iter().find(|(_, pod)| pod.leads());
         *leader.expect("a steward needs a leader").0
+    }
+
+    /// A running voter's hash is 0 unless the transcript says otherwise.
+    fn comparison(&self, list: &MemberList) -> Comparison {
+        let hashes = list.voters().filter_map(|voter| {
+            let pod = voter.pod?;
+            let runs = matches!(self.pods.get(&pod)?.etcd, Etcd::Voter { .. });
+            let hash = Hash {
+                compacted: 1,
+                revision: 2,
+                value: self.hashes.get(&pod).copied().unwrap_or(0),
+            };
+            runs.then_some((voter.id, hash))
+        });
+        Comparison::of(&hashes.collect(), list)
     }
 
     fn seen_by_steward<'a>(&'a self, list: &'a MemberList) -> steward::Observation<'a> {
@@ -58,7 +77,8 @@ impl World {
             pods: &self.pods,
             stalled: self.stalled,
             resting: &self.resting,
-            hashing_alike: self.hashing_alike,
+            comparison: None,
+            versions: &self.versions,
         }
     }
 
@@ -73,7 +93,12 @@ impl World {
             self.list().expect("a steward needs a quorum"),
             self.leader(),
         );
-        let step = (Rules::STRICT.steward(&self.seen_by_steward(&list))).map_err(words)?;
+        let (mut seen, comparison) = (self.seen_by_steward(&list), self.comparison(&list));
+        if !self.hashes.is_empty() || Rules::STRICT.steward(&seen) == Err(steward::Wait::Uncompared)
+        {
+            seen.comparison = Some(&comparison);
+        }
+        let step = Rules::STRICT.steward(&seen).map_err(words)?;
         let pod_of = |id| list.get(id).unwrap().pod.unwrap().to_string();
         match step {
             steward::Step::Remove { member, .. } => self.change(&["unlist", &member.to_string()]),
@@ -89,6 +114,13 @@ impl World {
                     quorum: true,
                 };
                 self.change(&["etcd", &pod_of(to), "leading"]);
+            }
+            steward::Step::Downgrade(call) => {
+                self.versions.target = match call {
+                    Downgrade::Enable(target) => Some(target),
+                    Downgrade::Cancel => None,
+                };
+                return Ok(call.to_string());
             }
         }
         Ok(words(step))

@@ -5,6 +5,7 @@ use std::fmt::Debug;
 use std::str::FromStr;
 use std::time::Duration;
 
+use membership::downgrade::Versions;
 use membership::eviction::Placement;
 use membership::restore::Request;
 use membership::rollout::PodFacts;
@@ -27,7 +28,10 @@ pub struct World {
     pub commit: u64,
     pub stalled: Option<MemberId>,
     pub resting: Vec<Ordinal>,
-    pub hashing_alike: usize,
+    pub hashes: BTreeMap<Ordinal, u32>,
+    pub versions: Versions,
+    pub is_copy: bool,
+    pub told_to_found: bool,
     pub wanted: u8,
     pub workload: Option<Workload>,
     pub claims: u8,
@@ -73,6 +77,7 @@ impl World {
                     "starting" => Etcd::Starting,
                     "stopping" => Etcd::Stopping,
                     "leading" => voter(true, true),
+                    "following" => voter(false, true),
                     "quorumless" => voter(false, false),
                     other => panic!("unknown state of etcd: {other}"),
                 };
@@ -86,6 +91,10 @@ impl World {
                     started: *role != "vacant",
                     peer_urls: Vec::new(),
                 });
+            }
+            ["hash", pod, value] => drop(self.hashes.insert(ordinal(pod), parse(value))),
+            ["binary", pods, version] => {
+                (self.versions.pods).extend(ordinals(pods).map(|pod| (pod, parse(version))));
             }
             ["unlist", id] => self.members.retain(|member| member.id != parse(id)),
             ["quorum", "lost"] => self.quorum = None,
@@ -124,11 +133,13 @@ impl World {
                 });
             }
             ["log", pod, index, flags @ ..] => {
-                let (commit, members) = (parse(index), self.members.clone());
+                let (last, members) = (parse(index), self.members.clone());
+                let number = |name| flags.iter().find_map(|it| it.strip_prefix(name).map(parse));
                 let remains = Remains {
                     log: Some(LogEnd {
-                        commit,
-                        last: commit,
+                        commit: number("commit=").unwrap_or(last),
+                        last,
+                        term: number("term="),
                     }),
                     view: Some(MemberList {
                         cluster: OURS,
@@ -176,6 +187,7 @@ impl World {
                         from_backup: false,
                     })
                 }
+                Some(("etcd", version)) => roster.etcd_version = Some(parse(version)),
                 Some(("evict", "none")) => roster.evictions.clear(),
                 Some(("evict", order)) => {
                     let (pod, member) = order.split_once(':').unwrap();
@@ -255,7 +267,9 @@ impl World {
             Some(("roster", "none")) => self.roster = None,
             Some(("stalled", id)) => self.stalled = optional(id),
             Some(("resting", pod)) => self.resting = Vec::from_iter(optional(pod).map(Ordinal)),
-            Some(("hashingAlike", count)) => self.hashing_alike = parse(count),
+            Some(("dataVersion", version)) => self.versions.data = Some(parse(version)),
+            Some(("copy", answer)) => self.is_copy = answer == "yes",
+            Some(("toldToFound", answer)) => self.told_to_found = answer == "yes",
             Some(("timeout", time)) => self.timeout = optional(time).map(Duration::from_secs),
             Some(("quorumFor", time)) => self.quorum_for = Duration::from_secs(parse(time)),
             Some(("heard", id)) => self.heard.push(parse(id)),

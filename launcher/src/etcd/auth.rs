@@ -1,0 +1,111 @@
+//! The calls that turn etcd's authentication on and off, and that keep root's password.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use etcd_client::{AuthClient, Channel, Client};
+
+use super::api::within;
+use super::proto;
+
+/// Passwords are hashed slowly on purpose.
+const DEADLINE: Duration = Duration::from_secs(10);
+
+pub struct Auth {
+    client: AuthClient,
+    channel: Channel,
+}
+
+/// How root is to log in once auth is on.
+pub enum Root<'a> {
+    AsItIs,
+    Password(&'a str),
+    PasswordHash(&'a [u8]),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Login {
+    Works,
+    WrongPassword,
+    /// Root was made with `--no-password`, and cannot be made anew while auth is on.
+    NoPasswordUser,
+}
+
+impl Auth {
+    pub async fn new(channel: Channel) -> Result<Auth> {
+        let client = Client::from_channel(channel.clone(), None).await?;
+        let client = client.auth_client();
+        Ok(Auth { client, channel })
+    }
+
+    pub async fn answers(&self) -> bool {
+        within(DEADLINE, proto::auth_enabled(self.channel.clone()))
+            .await
+            .is_ok()
+    }
+
+    /// Auth must be off.
+    pub async fn enable(&mut self, root: Root<'_>) -> Result<()> {
+        let client = &mut self.client;
+        if !matches!(root, Root::AsItIs) {
+            // One that was made with `--no-password` would ignore a change of password.
+            ignoring(
+                "not found",
+                within(DEADLINE, client.user_delete("root")).await,
+            )?;
+        }
+        match root {
+            Root::AsItIs => {}
+            Root::Password(password) => {
+                within(DEADLINE, client.user_add("root", password, None)).await?;
+            }
+            Root::PasswordHash(hash) => {
+                within(
+                    DEADLINE,
+                    proto::add_user(self.channel.clone(), "root", hash),
+                )
+                .await?;
+            }
+        }
+        ignoring(
+            "already exists",
+            within(DEADLINE, client.role_add("root")).await,
+        )?;
+        within(DEADLINE, client.user_grant_role("root", "root")).await?;
+        within(DEADLINE, client.auth_enable()).await.map(drop)
+    }
+
+    pub async fn disable(&mut self) -> Result<()> {
+        within(DEADLINE, self.client.auth_disable()).await.map(drop)
+    }
+
+    pub async fn try_login(&self, password: &str) -> Result<Login> {
+        match within(
+            DEADLINE,
+            proto::authenticate(self.channel.clone(), "root", password),
+        )
+        .await
+        {
+            Ok(_) => Ok(Login::Works),
+            Err(error) if error.to_string().contains("no password user") => {
+                Ok(Login::NoPasswordUser)
+            }
+            Err(error) if error.to_string().contains("authentication failed") => {
+                Ok(Login::WrongPassword)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn set_password(&mut self, password: &str) -> Result<()> {
+        let call = self.client.user_change_password("root", password);
+        within(DEADLINE, call).await.map(drop)
+    }
+}
+
+fn ignoring<T>(words: &str, outcome: Result<T>) -> Result<()> {
+    match outcome {
+        Err(error) if error.to_string().contains(words) => Ok(()),
+        other => other.map(drop),
+    }
+}

@@ -1,0 +1,53 @@
+//! Turns auth on in the new cluster's data, so that no client is ever served without it.
+
+use anyhow::Result;
+use membership::Restore;
+
+use crate::etcd::auth::{Auth, Root};
+use crate::etcd::flags;
+use crate::etcd::isolated::Isolated;
+use crate::node::{Node, random_token};
+use crate::volume::Disk;
+
+pub async fn turn_on(node: &Node, order: &Restore, prepared: &Disk) -> Result<()> {
+    let roster = node.roster();
+    let (wish, pin) = roster.map_or((None, None), |it| (it.auth, it.cluster_id));
+    // The order goes by status, which may not know yet that auth was turned on by hand.
+    let old = (pin.is_some() && node.volume().0.cluster() == pin).then_some(&node.disk);
+    let was_on = || order.auth || old.is_some_and(|disk| disk.has_auth_on().unwrap_or(false));
+    if !wish.unwrap_or_else(was_on) {
+        return Ok(());
+    }
+    let (is_on, root) = (prepared.has_auth_on()?, prepared.root_user()?);
+    let needs_a_password = wish.is_some() && root.as_ref().is_none_or(|it| it.takes_no_password());
+    if is_on && !needs_a_password {
+        return Ok(());
+    }
+    let password = match wish {
+        Some(_) => node.secrets.root_password()?,
+        None => random_token()?,
+    };
+    let old_root = old.and_then(|disk| disk.root_user().ok().flatten());
+    let old_hash = (old_root.map(|it| it.password_hash)).filter(|hash| !hash.is_empty());
+    let root = match (wish, root, &old_hash) {
+        (None, Some(_), _) => Root::AsItIs,
+        (None, None, Some(hash)) => Root::PasswordHash(hash),
+        (None, None, None) | (Some(_), ..) => Root::Password(&password),
+    };
+
+    let token = (node.options.auth.as_ref()).map(|it| flags::auth_token(it, &[]));
+    let mut flags = vec!["--heartbeat-interval=20", "--election-timeout=200"];
+    flags.extend(token.as_deref());
+    let etcd = Isolated::start(&node.options.etcd, &prepared.data(), &flags)?;
+    let channel = etcd.channel(node.secrets.snapshot()?.token_key)?;
+    let mut auth = Auth::new(channel).await?;
+    etcd.wait_until("start on the new data", || auth.answers())
+        .await?;
+    if is_on {
+        auth.disable().await?;
+    }
+    auth.enable(root).await?;
+    etcd.stop().await;
+    tracing::info!("turned auth on in the new cluster's data");
+    Ok(())
+}

@@ -1,0 +1,36 @@
+//! etcd's check at start has found that this member's data differs from a peer's. Either may be the
+//! corrupt one, so the member runs for no client until a majority of the voters has shown which.
+
+use anyhow::Result;
+use membership::alarms;
+
+use super::Supervisor;
+use crate::comparison::set_alarms;
+use crate::etcd::flags::StartCheck;
+use crate::node::Run;
+use crate::peers::Wake;
+
+impl Supervisor<'_> {
+    pub(super) async fn settle_dispute(&mut self, run: &Run) -> Result<()> {
+        let node = self.node;
+        let pulse = node.pulse().await;
+        let (Some(list), Some(status)) = (node.home_list(&pulse), &pulse.status) else {
+            return Ok(());
+        };
+        let voters = list.voters().filter_map(|voter| voter.pod);
+        let mut reports = node.peers.survey(voters, Wake::Nobody).await.reports;
+        reports.insert(node.names.me, node.report_of(&pulse));
+        let comparison = match self.comparer.current(list, &reports) {
+            Some(comparison) => comparison,
+            None => self.comparer.compare(node, list, &reports).await,
+        };
+        // The alarms are how the steward hears of it.
+        set_alarms(run, &alarms::blame(comparison, &status.alarms)).await?;
+        if comparison.sound().contains(&status.member) {
+            self.check = StartCheck::Cleared;
+            self.stop_etcd("a majority has the same data, so it may serve clients again")
+                .await;
+        }
+        Ok(())
+    }
+}
