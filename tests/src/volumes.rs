@@ -1,6 +1,6 @@
 //! Volumes that a test hands out itself, to decide when a pod can start.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
@@ -8,6 +8,7 @@ use kube::Api;
 use kube::api::PostParams;
 use serde_json::json;
 
+use crate::watch::PodWatch;
 use crate::{Cluster, lab};
 
 /// Where a claim's volume is on this host.
@@ -24,16 +25,34 @@ impl Cluster {
 
     /// Makes an empty volume of [`Self::MANUAL_CLASS`] for this pod's claim, present or future.
     pub async fn provide_volume(&self, ordinal: usize) -> Result<()> {
-        self.provide(ordinal, None).await
+        self.provide(ordinal, None).await.map(drop)
     }
 
     /// As [`Self::provide_volume`], with room for only this many MiB. Each node has a file system
     /// of its own there, so the pod must stay on its node. They go when the volume is recycled.
     pub async fn provide_small_volume(&self, ordinal: usize, mebibytes: u32) -> Result<()> {
-        self.provide(ordinal, Some(mebibytes)).await
+        self.provide(ordinal, Some(mebibytes)).await.map(drop)
     }
 
-    async fn provide(&self, ordinal: usize, mebibytes: Option<u32>) -> Result<()> {
+    /// As [`Self::provide_volume`], with a copy of this data directory on it.
+    pub async fn provide_copy(&self, ordinal: usize, data: &Path) -> Result<()> {
+        let volume = self.provide(ordinal, None).await?;
+        let [from, to] = [data, &volume].map(Path::to_string_lossy);
+        lab::run("cp", &["-a", "--sparse=always", &from, &to])
+            .await
+            .map(drop)
+    }
+
+    /// A handle on the cluster of this name in another namespace.
+    pub fn namesake_in(&self, namespace: &str) -> Cluster {
+        let watch = PodWatch::start(Api::namespaced(self.client.clone(), namespace));
+        Cluster {
+            tls: self.tls.clone(),
+            ..Cluster::new(self.client.clone(), watch.into(), namespace, &self.name)
+        }
+    }
+
+    async fn provide(&self, ordinal: usize, mebibytes: Option<u32>) -> Result<PathBuf> {
         let name = format!("manual-{}-{:04x}", self.namespace, fastrand::u16(..));
         let path = lab::dir().join("volumes").join(&name);
         std::fs::create_dir(&path)?;
@@ -56,6 +75,6 @@ impl Cluster {
         Api::<PersistentVolume>::all(self.client.clone())
             .create(&PostParams::default(), &volume)
             .await?;
-        Ok(())
+        Ok(path)
     }
 }

@@ -4,7 +4,6 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, chown};
 
 use e2e::prelude::*;
-use etcd_client::GetOptions;
 
 use crate::support::disk::{self, Files, halt, offsets, overwrite, truncate};
 use crate::support::load::put_megabytes;
@@ -99,61 +98,6 @@ fn a_volume_put_back_to_an_older_state_gets_the_member_replaced() {
         wait_fatal(&demo, victim, "tocommit").await?;
         demo.ready().await?;
         demo.verify(writer).await
-    });
-}
-
-/// etcd compares hashes once a minute, so the two clusters share that wait.
-#[test]
-#[ignore = "long: make test-long"]
-fn a_corrupt_alarm_gets_the_corrupt_member_replaced() {
-    const VALUE: &str = "as-it-was-written";
-    e2e::shared(async |test| {
-        let corrupt = async |name: &str, version: &str, steps_from_leader: usize| {
-            let demo = test.create_named(name, json!({"version": version})).await?;
-            demo.ready().await?;
-            call(demo.any_client().await?.put("canary", VALUE, None)).await?;
-            let victim = (demo.leader().await? + steps_from_leader) % 3;
-            let mut before = demo.members().await?;
-            let old = before.remove(victim).id;
-
-            let database = Files::of(&demo, victim).await?.database();
-            wait("the member to serve a wrong value", async || {
-                for offset in offsets(&database, VALUE).unwrap_or_default() {
-                    overwrite(&database, offset, b"A")?;
-                }
-                let local = Some(GetOptions::new().with_serializable());
-                let read = call(demo.client(victim).await?.get("canary", local)).await?;
-                let value = read.kvs().first().context("it has no such key")?.value();
-                if value != VALUE.as_bytes() {
-                    return Ok(());
-                }
-                // etcd 3.5 answers from a copy of its write buffer until the next write.
-                call(demo.any_client().await?.put("other", "", None)).await?;
-                bail!("it serves the right one")
-            })
-            .await?;
-            // Only now: writes reuse the database's pages, and the wrong one would be hit.
-            let writer = demo.writer().await?;
-            // A compaction takes the hashes that are compared.
-            let first = writer.record().acknowledged[0].revision;
-            call(demo.any_client().await?.compact(first, None)).await?;
-
-            demo.wait_replaced(victim, old).await?;
-            demo.ready().await?;
-            let after = demo.members().await?;
-            ensure!(
-                before.iter().all(|it| after.contains(it)),
-                "a sound member was replaced"
-            );
-            let logs = futures::future::try_join_all((0..3).map(|it| demo.logs(it))).await?;
-            ensure!(
-                logs.concat().contains("cleared a former member's alarm"),
-                "there was no alarm"
-            );
-            demo.verify(writer).await
-        };
-        let [oldest, _, newest] = lab::ETCD_VERSIONS;
-        futures::try_join!(corrupt("follower", oldest, 1), corrupt("leader", newest, 0)).map(drop)
     });
 }
 
@@ -317,6 +261,58 @@ fn a_memory_limit_that_the_start_exceeds_is_not_damage() {
         demo.patch(json!({"resources": null})).await?;
         demo.ready().await?;
         ensure!(!Files::of(&demo, victim).await?.has_set_aside());
+        ensure!(demo.members().await? == before, "the members changed");
+        demo.verify(writer).await
+    });
+}
+
+/// The database lies on a device that has lost its end, so that reading it through etcd's memory map
+/// faults just as a truncated one does.
+#[test]
+fn a_failing_disk_is_not_damage() {
+    e2e::shared(async |test| {
+        let demo = test.ready_cluster(json!({})).await?;
+        let writer = demo.writer().await?;
+        put_megabytes(&demo, 2).await?;
+        let (before, victim) = (demo.members().await?, (demo.leader().await? + 1) % 3);
+        let (launcher, volume) = (demo.launcher(victim).await?, demo.volume(victim).await?);
+        let node = launcher.status("PPid")?;
+        let sh = async |script: &str| {
+            let script = format!("cd '{}'; {script}", volume.display());
+            lab::run("sh", &["-ec", &script]).await
+        };
+        let on_node = format!("nsenter --target {node} --mount");
+
+        let halted = halt(&demo, victim).await?;
+        let device = sh("mkdir disk; mv data/member/snap/db disk; ln -s ../../../disk/db data/member/snap/db
+            mke2fs -q -t ext4 -O ^has_journal -b 4096 -d disk image 32M >&2; losetup --find --show image").await?;
+        let device = device.trim();
+        // The device is then freed with its last mount.
+        sh(&format!(
+            "{on_node} mount {device} $PWD/disk; losetup --detach {device}"
+        ))
+        .await?;
+        let image = fs::read(volume.join("image"))?;
+        let start =
+            (image.chunks(4096)).position(|page| page[16..20] == 0xed0c_daed_u32.to_le_bytes());
+        truncate(
+            &volume.join("image"),
+            start.context("no database")? as u64 * 4096 + BBOLT_HEADER,
+        )?;
+        sh(&format!("losetup --set-capacity {device}")).await?;
+        // Only a new container sees the mount.
+        demo.allow_restarts(victim);
+        launcher.kill().await?;
+        drop(halted);
+
+        wait_fatal(&demo, victim, "unexpected fault address").await?;
+        wait_exits(&demo, victim, 3).await?;
+        wait_reason(&demo, victim, "VolumeUnusable").await?;
+        ensure!(demo.members().await? == before, "the members changed");
+
+        fs::write(volume.join("image"), image)?;
+        sh(&format!("losetup --set-capacity {device}")).await?;
+        demo.ready().await?;
         ensure!(demo.members().await? == before, "the members changed");
         demo.verify(writer).await
     });

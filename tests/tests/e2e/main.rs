@@ -17,6 +17,7 @@ mod damage;
 mod deletion;
 mod dns;
 mod domain;
+mod downgrades;
 mod dual_stack;
 mod every_field;
 mod everyday;

@@ -2,6 +2,8 @@
 
 use e2e::prelude::*;
 
+use crate::support::disk::stay_empty;
+
 #[test]
 fn follows_each_size_under_any_user() {
     e2e::shared(async |test| {
@@ -53,5 +55,57 @@ fn etcd_variables_in_the_pod_are_ignored() {
         let inner = etcd.etcd(0).await?.environment()?;
         ensure!(!has(&inner, "ETCD_"), "etcd got {inner:?}");
         etcd.verify(etcd.writer().await?).await
+    });
+}
+
+#[test]
+fn a_cluster_is_founded_once_and_again_only_when_asked() {
+    e2e::shared(async |test| {
+        let etcd = test.standalone(1, |_| {}).await?;
+        etcd.wait_voters(1).await?;
+        let id = etcd.cluster_id().await?;
+        test.kubectl(&["wait", "job/etcd-found", "--for=condition=Complete"])
+            .await?;
+        etcd.lose_volume(0).await?;
+        // As a tool that keeps applying the manifest would.
+        test.standalone(1, |_| {}).await?;
+        stay_empty(&etcd, &[0], Duration::from_secs(4)).await?;
+        ensure!(etcd.logs(0).await?.contains("run `etcd-launcher found`"));
+
+        let found = ["/launcher/etcd-launcher", "found"];
+        let mount = async |roster: &str, words: &str| {
+            let patch = json!({"data": {"roster.yaml": roster}}).to_string();
+            test.kubectl(&["patch", "configmap/etcd-roster", "-p", &patch])
+                .await?;
+            wait("the roster to be mounted", async || {
+                let change = format!("roster={}", fastrand::u32(..));
+                test.kubectl(&["annotate", "pod/etcd-0", "--overwrite", &change])
+                    .await?;
+                ensure!(etcd.logs(0).await?.contains(words));
+                Ok(())
+            })
+            .await
+        };
+        mount(
+            &format!("size: 1\n\"ClusterID\" : {id:x}\n"),
+            "once the cluster's other members",
+        )
+        .await?;
+        let refusal = etcd
+            .exec(0, &found)
+            .await
+            .err()
+            .context("it founded under a pin")?;
+        ensure!(
+            format!("{refusal:#}").contains("pins cluster"),
+            "{refusal:#}"
+        );
+
+        mount("size: 1\nvolumeBytes: 9000000000\n", "9000000000").await?;
+        let said = etcd.exec(0, &found).await?;
+        etcd.wait_voters(1).await?;
+        let new = etcd.cluster_id().await?;
+        ensure!(new != id && said.contains(&format!("{new:x}")), "{said}");
+        Ok(())
     });
 }

@@ -1,6 +1,7 @@
 //! The chores that members do unasked: defragmenting, and clearing NOSPACE.
 
 use e2e::prelude::*;
+use etcd_client::{CompactionOptions, DeleteOptions, GetOptions};
 
 use crate::support::disk::Files;
 use crate::support::edits::wait_reason;
@@ -90,6 +91,9 @@ fn a_defragmentation_waits_for_room_on_the_disk() {
         let demo = test.ready_cluster(spec).await?;
         let writer = demo.writer().await?;
         let (mut client, mut other) = (demo.client(0).await?, demo.client(1).await?);
+        for key in 0..24 {
+            put(&demo, &format!("live/{key}")).await?;
+        }
         // Each member is due at four fifths of the quota, and each lays its file out in its own
         // way. Small values keep the two close, so that neither reaches the quota.
         for member in [&mut client.clone(), &mut other] {
@@ -97,8 +101,13 @@ fn a_defragmentation_waits_for_room_on_the_disk() {
                 call(client.put("same", vec![b'x'; 100_000], None)).await?;
             }
         }
+        // That leaves room for the log's next segment, but not for a copy of the live keys too.
         let ballast = Files::of(&demo, 1).await?.0.join("ballast");
-        std::fs::write(&ballast, vec![1; 60 << 20])?;
+        let disk = rustix::fs::statvfs(ballast.parent().context("no volume")?)?;
+        std::fs::write(
+            &ballast,
+            vec![1; (disk.f_bavail * disk.f_frsize - 75_000_000) as usize],
+        )?;
         let revision = writer
             .record()
             .acknowledged
@@ -114,12 +123,80 @@ fn a_defragmentation_waits_for_room_on_the_disk() {
             "not defragmenting pod 1",
         )
         .await?;
-        wait_size_below(&demo, 0, 13 * MIB).await?;
+        wait_size_below(&demo, 0, 20 * MIB).await?;
         let skipped = call(demo.client(1).await?.status()).await?.db_size();
         ensure!(skipped > 25 * MIB, "pod 1 has only {skipped} bytes");
         std::fs::remove_file(ballast)?;
-        wait_size_below(&demo, 1, 13 * MIB).await?;
+        wait_size_below(&demo, 1, 20 * MIB).await?;
         demo.ready().await?;
+        demo.verify(writer).await
+    });
+}
+
+/// Fills the database to this size, deletes it all, and compacts.
+async fn leave_free_pages(cluster: &Cluster, ordinal: usize, bytes: i64) -> Result<i64> {
+    let mut client = cluster.client(ordinal).await?;
+    let mut keys = 0..1000;
+    while call(client.status()).await?.db_size() < bytes {
+        let key = format!(
+            "live/{}",
+            keys.next().context("the database does not grow")?
+        );
+        call(client.put(key, vec![b'x'; 100_000], None)).await?;
+    }
+    let deleted = call(client.delete("live/", Some(DeleteOptions::new().with_prefix()))).await?;
+    let revision = deleted.header().context("no header")?.revision();
+    call(client.compact(revision, Some(CompactionOptions::new().with_physical()))).await?;
+    Ok(revision)
+}
+
+#[test]
+fn a_lone_member_refuses_no_write_for_space_that_is_free() {
+    e2e::shared(async |test| {
+        let spec = json!({"clusterSize": 1, "config": {"quota-backend-bytes": 16 * MIB}});
+        let demo = test.ready_cluster(spec).await?;
+        let revision = leave_free_pages(&demo, 0, 15 * MIB).await?;
+        wait_size_below(&demo, 0, MIB).await?;
+        let mut client = demo.client(0).await?;
+        for _ in 0..2 {
+            call(client.put("large", vec![b'x'; 1_400_000], None)).await?;
+        }
+        let earlier = Some(
+            GetOptions::new()
+                .with_revision(revision + 1)
+                .with_keys_only(),
+        );
+        call(client.get("large", earlier)).await.map(drop)
+    });
+}
+
+#[test]
+fn a_defragmentation_waits_for_a_snapshot_that_is_being_read() {
+    e2e::shared(async |test| {
+        let config = json!({"quota-backend-bytes": 32 * MIB});
+        let spec = json!({"clusterSize": 2, "config": config, "upkeep": {"defragment": false}});
+        let demo = test.ready_cluster(spec).await?;
+        let (writer, follower) = (demo.writer().await?, 1 - demo.leader().await?);
+        leave_free_pages(&demo, follower, 27 * MIB).await?;
+        let mut client = demo.client(follower).await?;
+        wait("the pages to be free", async || {
+            ensure!(call(client.status()).await?.raft_used_db_size() < MIB);
+            Ok(())
+        })
+        .await?;
+        let mut snapshot = call(demo.client(follower).await?.snapshot()).await?;
+        call(snapshot.message()).await?;
+
+        demo.patch(json!({"upkeep": null})).await?;
+        holds(Duration::from_secs(12), "the member serves", async || {
+            call(client.put("more", "", None)).await?;
+            ensure!(call(client.status()).await?.db_size() >= 27 * MIB);
+            ensure!(demo.serving().len() == 2, "it has left the Service");
+            Ok(())
+        })
+        .await?;
+        while call(snapshot.message()).await?.is_some() {}
+        wait_size_below(&demo, follower, 13 * MIB).await?;
         demo.verify(writer).await
     });
 }

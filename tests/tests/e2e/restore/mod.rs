@@ -1,5 +1,6 @@
 //! Restores: in place, into a new cluster, and from a survivor of a lost quorum.
 
+mod auth;
 mod bootstrap;
 mod choices;
 mod in_place;

@@ -185,3 +185,70 @@ fn alone_old_members_that_ran_on_behind_a_partition_never_serve_the_new_cluster(
         holds_exactly(&demo, &[&before], &[]).await.map(drop)
     });
 }
+
+/// Cuts the leader off under 48 writers. Returns the last acknowledged revision, and all such keys.
+async fn cut_under_load(
+    test: &Test,
+    demo: &Cluster,
+    leader: usize,
+    round: usize,
+) -> Result<(i64, Vec<String>)> {
+    let (client, acknowledged) = (
+        demo.client(leader).await?,
+        std::sync::Mutex::new(Vec::new()),
+    );
+    let write = async |writer: usize| {
+        let mut client = client.clone();
+        for number in 0..100_000 {
+            let key = format!("load/{round}/{writer}/{number}");
+            let put = tokio::time::timeout(Duration::from_secs(2), client.put(&*key, "", None));
+            let Ok(Ok(answer)) = put.await else { break };
+            let revision = answer.header().map_or(0, |it| it.revision());
+            acknowledged.lock().unwrap().push((revision, key));
+        }
+    };
+    let ips = [demo.ip(0).await?, demo.ip(1).await?];
+    let cut = test.block(&ips[..1], &ips[1..], Block::Drop);
+    tokio::join!(cut, futures::future::join_all((0..48).map(write))).0?;
+    let (revisions, keys): (Vec<_>, _) = acknowledged.into_inner()?.into_iter().unzip();
+    Ok((revisions.into_iter().max().unwrap_or(0), keys))
+}
+
+#[test]
+fn a_recovery_keeps_writes_that_the_survivor_did_not_know_to_be_committed() {
+    e2e::shared(async |test| {
+        let demo = test.ready_cluster(json!({"clusterSize": 2})).await?;
+        let local = || Some(GetOptions::new().with_serializable());
+        let mut rounds = 0..30;
+        // About one cut in two falls between a commit and the follower's hearing of it.
+        let (leader, keys) = loop {
+            let round = rounds.next().context("the follower knew of every commit")?;
+            let leader = wait("a leader", async || demo.leader().await).await?;
+            let (last, keys) = cut_under_load(test, &demo, leader, round).await?;
+            let known = call(demo.client(1 - leader).await?.get("any", local())).await?;
+            if known.header().context("no header")?.revision() < last {
+                break (leader, keys);
+            }
+            test.unblock().await?;
+            demo.ready().await?;
+        };
+        demo.lose_volume(leader).await?;
+        test.unblock().await?;
+        demo.wait_status_says(&["QuorumLost"]).await?;
+        ask(test, "recover", json!({"type": "Survivor"})).await?;
+        succeeded(test, "recover").await?;
+        let all = Some(GetOptions::new().with_prefix().with_keys_only());
+        let held = call(demo.any_client().await?.get("load/", all)).await?;
+        let held: BTreeSet<_> = held.kvs().iter().map(|it| it.key()).collect();
+        let lost = keys
+            .iter()
+            .filter(|key| !held.contains(key.as_bytes()))
+            .count();
+        ensure!(
+            lost == 0,
+            "{lost} of {} acknowledged writes are lost",
+            keys.len()
+        );
+        Ok(())
+    });
+}
