@@ -75,6 +75,12 @@ impl Pass<'_> {
             .as_deref()
             .unwrap_or(versions::DEFAULT_REPOSITORY);
         let flags = config::flags(spec, version)
+            .and_then(|flags| match self.live_flags() {
+                Some(live) if self.pin().is_some() => {
+                    config::quota::judge(flags, live, &self.reports.details)
+                }
+                _ => Ok(flags),
+            })
             .map_err(|refusal| self.hold(Reason::ConfigRefused, refusal))
             .ok()?;
         let template = Template {
@@ -130,6 +136,21 @@ impl Pass<'_> {
 
     fn live_version(&self) -> Option<Version> {
         self.view.template_annotation(VERSION)?.parse().ok()
+    }
+
+    /// etcd's flags in the StatefulSet's template.
+    fn live_flags(&self) -> Option<&[String]> {
+        let containers = &self.view.template()?.spec.as_ref()?.containers;
+        let args = containers
+            .iter()
+            .find(|it| it.name == "etcd")?
+            .args
+            .as_ref()?;
+        Some(
+            args.splitn(2, |word| word == "--")
+                .nth(1)
+                .unwrap_or_default(),
+        )
     }
 
     fn held(&self) -> Option<Blueprint> {
