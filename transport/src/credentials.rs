@@ -95,7 +95,9 @@ impl Credentials {
                     Error::new("tls.key is not the key of the first certificate in tls.crt")
                 }
                 rustls::Error::InvalidCertificate(_) => Error::caused("reading tls.crt", &e),
-                _ => Error::caused("reading tls.key", &e),
+                _ => Error::new(
+                    "tls.key is damaged, or is not RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519",
+                ),
             })?;
         Ok(Self {
             ca_pem: ca.into(),

@@ -1,6 +1,6 @@
 //! Making and reading X.509 certificates. The time is always an argument.
 
-use std::{collections::BTreeSet, net::IpAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, net::IpAddr};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::{SignedDuration, Timestamp};
@@ -9,9 +9,8 @@ use rcgen::{
     Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
 };
 use rustls::{
-    RootCertStore,
-    pki_types::{CertificateDer, ServerName, UnixTime},
-    server::{ParsedCertificate, WebPkiClientVerifier},
+    pki_types::{CertificateDer, ServerName},
+    server::ParsedCertificate,
 };
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
@@ -24,7 +23,10 @@ const BACKDATE: SignedDuration = SignedDuration::from_hours(1);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Certificate {
-    der: CertificateDer<'static>,
+    pub der: CertificateDer<'static>,
+    /// As encoded, which is how verifiers compare them.
+    subject: Vec<u8>,
+    issuer: Vec<u8>,
     pub not_before: Timestamp,
     pub not_after: Timestamp,
     pub names: BTreeSet<String>,
@@ -43,13 +45,9 @@ impl Certificate {
 
     fn from_der(der: CertificateDer<'static>) -> Option<Self> {
         let (_, parsed) = X509Certificate::from_der(&der).ok()?;
-        // "Never expires" is written as the last second of 9999, which a Timestamp cannot hold.
-        let time = |time: x509_parser::time::ASN1Time| {
-            Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX)
-        };
         let (not_before, not_after) = (
-            time(parsed.validity().not_before),
-            time(parsed.validity().not_after),
+            timestamp(parsed.validity().not_before),
+            timestamp(parsed.validity().not_after),
         );
         let alternatives = parsed.subject_alternative_name().ok()?;
         let names = alternatives
@@ -77,12 +75,44 @@ impl Certificate {
             .filter_map(|(name, missing)| missing.then_some(name))
             .collect();
         Some(Self {
+            subject: parsed.subject().as_raw().into(),
+            issuer: parsed.issuer().as_raw().into(),
             der,
             not_before,
             not_after,
             names,
             missing_usages,
         })
+    }
+
+    /// `None` if other bytes follow it.
+    pub fn parsed(&self) -> Option<X509Certificate<'_>> {
+        let (rest, parsed) = X509Certificate::from_der(&self.der).ok()?;
+        rest.is_empty().then_some(parsed)
+    }
+
+    /// How a message names it.
+    pub fn title(&self) -> String {
+        let subject = self.parsed().map(|parsed| parsed.subject().to_string());
+        match subject.filter(|subject| !subject.is_empty()) {
+            Some(subject) => format!("the certificate {subject:?}"),
+            None => "a certificate".into(),
+        }
+    }
+
+    /// Applies a rule, and makes a sentence of its fault.
+    pub fn check(
+        &self,
+        file: &str,
+        rule: impl FnOnce(&X509Certificate) -> Result<(), String>,
+    ) -> Result<(), String> {
+        (self.parsed().ok_or("is malformed".into()))
+            .and_then(|parsed| rule(&parsed))
+            .map_err(|fault| format!("{} in {file} {fault}", self.title()))
+    }
+
+    pub fn names_as_issuer(&self, ca: &Self) -> bool {
+        self.issuer == ca.subject
     }
 
     pub fn pem(&self) -> String {
@@ -108,6 +138,11 @@ impl Certificate {
         };
         rustls::client::verify_server_name(&parsed, &name).is_ok()
     }
+}
+
+/// "Never expires" is written as the last second of 9999, which a Timestamp cannot hold.
+pub fn timestamp(time: x509_parser::time::ASN1Time) -> Timestamp {
+    Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX)
 }
 
 fn name_text(name: &GeneralName) -> Option<String> {
@@ -183,24 +218,8 @@ impl Pair {
         &self,
         cas: impl IntoIterator<Item = &'a Certificate>,
         now: Timestamp,
-    ) -> Result<(), rustls::Error> {
-        let mut roots = RootCertStore::empty();
-        // Go checks a root's dates; rustls does not.
-        let current = cas
-            .into_iter()
-            .filter(|ca| (ca.not_before..ca.not_after).contains(&now));
-        roots.add_parsable_certificates(current.map(|ca| ca.der.clone()));
-        let verifier = WebPkiClientVerifier::builder_with_provider(
-            Arc::new(roots),
-            transport::crypto_provider(),
-        )
-        .build()
-        .map_err(|_| rustls::CertificateError::UnknownIssuer)?;
-        let chain: Vec<_> = self.chain.iter().map(|c| c.der.clone()).collect();
-        let now = UnixTime::since_unix_epoch(Duration::from_secs(now.as_second().unsigned_abs()));
-        verifier
-            .verify_client_cert(&self.certificate.der, &chain, now)
-            .map(drop)
+    ) -> Result<(), String> {
+        super::chain::verify(self, &Vec::from_iter(cas), now)
     }
 
     pub fn new_ca(

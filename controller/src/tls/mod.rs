@@ -11,6 +11,7 @@
 mod advance;
 mod apply;
 mod certificate;
+mod chain;
 mod ledger;
 mod objects;
 mod outlook;
@@ -21,6 +22,7 @@ mod rotation;
 mod subjects;
 #[cfg(test)]
 mod tests;
+mod x509;
 
 use std::time::Duration;
 

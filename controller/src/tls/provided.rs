@@ -2,12 +2,13 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use rustls::{CertificateError, pki_types::PrivateKeyDer};
+use rustls::{RootCertStore, pki_types::PrivateKeyDer};
 use transport::Credentials;
 
 use super::{
     certificate::{Certificate, Pair, pem},
     objects::value,
+    x509,
 };
 
 /// bcrypt, with which etcd stores passwords, takes no more.
@@ -53,28 +54,27 @@ pub fn certificate(
     if !faults.is_empty() {
         return Err(format!("tls.crt lacks {}", faults.join(" and ")));
     }
+    leaf.verify(&cas, now)?;
     cas.retain(|ca| ca.not_after > now);
-    if cas.is_empty() {
-        return Err("every certificate in ca.crt has expired".into());
-    }
-    leaf.verify(&cas, now).map_err(|e| match e {
-        rustls::Error::InvalidCertificate(
-            CertificateError::UnknownIssuer | CertificateError::BadSignature,
-        ) => "tls.crt is not signed by a current CA in ca.crt (intermediate CAs belong in tls.crt)"
-            .into(),
-        // Its own text has the time of day in it, and would change status at every pass.
-        rustls::Error::InvalidCertificate(
-            CertificateError::ExpiredContext { .. } | CertificateError::NotValidYetContext { .. },
-        ) => "an intermediate CA in tls.crt has expired or is not valid yet".into(),
-        e => format!("tls.crt does not verify under ca.crt: {e}"),
-    })?;
+    cas.iter().try_for_each(loadable)?;
     Ok(Provided { cas, leaf })
+}
+
+/// Whether etcd and the launcher start with this CA in their bundle.
+pub fn loadable(ca: &Certificate) -> Result<(), String> {
+    ca.check("ca.crt", |parsed| {
+        x509::readable(parsed)?;
+        (RootCertStore::empty().add(ca.der.clone())).map_err(|_| "is malformed".into())
+    })
 }
 
 /// Reads a chain, in any order, and its key. Both are written anew, because etcd's PEM reader is
 /// stricter than ours.
 pub fn pair(chain: &[u8], key: &[u8]) -> Result<Pair, String> {
     let mut chain = Certificate::all("tls.crt", chain)?;
+    for certificate in &chain {
+        certificate.check("tls.crt", x509::readable)?;
+    }
     let key = transport::key_from_pem("tls.key", key).map_err(|e| e.to_string())?;
     let label = match key {
         PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
@@ -91,7 +91,11 @@ pub fn pair(chain: &[u8], key: &[u8]) -> Result<Pair, String> {
         .position(|certificate| fits(certificate).is_ok())
         .unwrap_or(0);
     let certificate = chain.remove(leaf);
-    fits(&certificate).map_err(|e| e.to_string())?;
+    if let Err(error) = fits(&certificate) {
+        // These rules name the cause better, if it is among them.
+        certificate.check("tls.crt", x509::issued)?;
+        return Err(error.to_string());
+    }
     Ok(Pair {
         certificate,
         chain,

@@ -14,7 +14,7 @@ use super::{
     Input, Notice,
     certificate::{Certificate, Pair, Subject, after},
     ledger::Trust,
-    provided::Provided,
+    provided::{Provided, loadable},
     subjects::Side,
 };
 use crate::api::{Span, Tls};
@@ -100,6 +100,8 @@ impl Step<'_> {
     pub fn provided(&mut self, provided: Provided) {
         let Provided { cas, leaf } = provided;
         (self.trust.signer, self.trust.successor, self.trust.root) = (None, None, None);
+        // A CA that keeps the members from starting gets no overlap.
+        (self.trust.anchors).retain(|anchor| loadable(&anchor.certificate).is_ok());
         let before = self.trust.anchors.len();
         if cas
             .iter()

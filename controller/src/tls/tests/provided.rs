@@ -179,3 +179,14 @@ fn a_new_ca_replaces_an_expired_certificate_at_once() {
     world.pass();
     assert_eq!(world.peer_leaf(), wanted);
 }
+
+#[test]
+fn many_cas_of_one_name_are_refused_without_trying_every_path() {
+    let (world, ca) = running();
+    let stranger = new_ca(&world);
+    let mut leaf = leaf(&world, &stranger);
+    let link = |_| stranger.vouch_for(&stranger, "theirs", world.now).unwrap();
+    leaf.chain = (0..40).map(link).collect();
+    let fault = leaf.verify([&ca.certificate], world.now).unwrap_err();
+    assert!(fault.contains("not signed by"), "{fault}");
+}
