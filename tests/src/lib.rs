@@ -48,7 +48,7 @@ pub use faults::Block;
 pub use process::{Frozen, Process, Signal};
 pub use resources::resources;
 pub use status::Status;
-pub use test::{Test, exclusive, shared};
+pub use test::{Test, exclusive, shared, shared_waiting};
 pub use turn::Access;
 pub use wait::{PATIENCE, holds, wait, wait_closely, wait_within};
 pub use writer::{Record, Writer};

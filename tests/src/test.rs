@@ -22,16 +22,21 @@ const TEST_DEADLINE: Duration = Duration::from_secs(600);
 
 /// Runs a test that stays in its namespace, beside other such tests.
 pub fn shared(body: impl AsyncFnOnce(&Test) -> Result<()>) {
-    run(Access::Shared, body);
+    run(Access::Shared, TEST_DEADLINE, body);
+}
+
+/// As [`shared`], for a test that must let this much time pass besides.
+pub fn shared_waiting(period: Duration, body: impl AsyncFnOnce(&Test) -> Result<()>) {
+    run(Access::Shared, TEST_DEADLINE + period, body);
 }
 
 /// Runs a test alone, so that it may break nodes, the controller, DNS or the API server. Name it
 /// `alone_…`, and `make test` runs it after the others.
 pub fn exclusive(body: impl AsyncFnOnce(&Test) -> Result<()>) {
-    run(Access::Exclusive, body);
+    run(Access::Exclusive, TEST_DEADLINE, body);
 }
 
-fn run(access: Access, body: impl AsyncFnOnce(&Test) -> Result<()>) {
+fn run(access: Access, deadline: Duration, body: impl AsyncFnOnce(&Test) -> Result<()>) {
     let name = std::thread::current().name().unwrap_or("test").to_owned();
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(1)
@@ -42,10 +47,10 @@ fn run(access: Access, body: impl AsyncFnOnce(&Test) -> Result<()>) {
         let test = Test::start(name.rsplit("::").next().unwrap_or(&name), access).await?;
         let start = Instant::now();
         let body = AssertUnwindSafe(body(&test)).catch_unwind();
-        let outcome = match tokio::time::timeout(TEST_DEADLINE, body).await {
+        let outcome = match tokio::time::timeout(deadline, body).await {
             Ok(Ok(outcome)) => outcome,
             Ok(Err(_)) => Err(anyhow!("the test panicked, as shown above")),
-            Err(_) => Err(anyhow!("the test ran for over {TEST_DEADLINE:?}")),
+            Err(_) => Err(anyhow!("the test ran for over {deadline:?}")),
         };
         // Not eprintln!, which the test runner hides. Its own timing would include the wait for a turn.
         let line = format!("{:>6.1} s  {name}\n", start.elapsed().as_secs_f64());

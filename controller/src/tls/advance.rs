@@ -74,12 +74,22 @@ pub fn advance(
         }
     }
 
+    // Tokens last for years, and only a new key voids those of root.
+    let revision = input.tls.ca_revision.unwrap_or(0);
+    let is_revoked = |key: &mut TokenKey| *key.revision.get_or_insert(revision) != revision;
+    if ledger.token.take_if(is_revoked).is_some() {
+        events.push(Notice {
+            reason: "TokenKeyReplaced",
+            message: "Made a new key for auth tokens because spec.tls.caRevision changed".into(),
+        });
+    }
     if ledger.token.is_none() {
         let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
             .map_err(|e| Error::Making(e.to_string()))?;
         ledger.token = Some(TokenKey {
             private: key.serialize_pem(),
             public: key.public_key_pem(),
+            revision: Some(revision),
         });
     }
     let password = match password_ref(input) {

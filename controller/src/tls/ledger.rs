@@ -38,6 +38,8 @@ impl Ledger {
 pub struct TokenKey {
     pub private: String,
     pub public: String,
+    /// The `caRevision` that it answers; unset until the first pass that sees the key.
+    pub revision: Option<i64>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

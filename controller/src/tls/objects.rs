@@ -159,7 +159,11 @@ pub fn recover(stored: Stored, password_is_generated: bool) -> Ledger {
     }
     ledger.token = text(member(TOKEN_KEY))
         .zip(text(member(TOKEN_PUBLIC_KEY)))
-        .map(|(private, public)| TokenKey { private, public });
+        .map(|(private, public)| TokenKey {
+            private,
+            public,
+            revision: None,
+        });
     ledger.password = text(member(ROOT_PASSWORD).or(client("password"))).map(|text| Password {
         text,
         generated: password_is_generated,

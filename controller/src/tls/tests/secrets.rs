@@ -161,3 +161,26 @@ fn only_a_generated_password_is_published_and_a_bad_one_changes_nothing() {
         (b"a $b 'c'".into(), None)
     );
 }
+
+#[test]
+fn the_token_key_is_replaced_only_when_ca_revision_changes() {
+    let mut world = World::new();
+    world.tls.ca_revision = Some(3);
+    let mut world = world.started();
+    let key = |world: &World| {
+        objects::wanted(&world.secret("members"))
+            .digests
+            .loaded_token_key
+    };
+    let first = key(&world);
+    // A rebuilt ledger, like one of an earlier release, does not say which revision the key answers.
+    world.secrets.remove("demo-ca");
+    world.settle();
+    assert_eq!(key(&world), first);
+
+    world.tls.ca_revision = Some(4);
+    world.settle();
+    assert_ne!(key(&world), first);
+    let has_it = |pod: &Pod| World::report(pod).loaded_token_key == key(&world);
+    assert!(world.pods.iter().all(has_it));
+}
