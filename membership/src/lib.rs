@@ -6,7 +6,7 @@
 //! |---|---|
 //! | every launcher | [`start`], [`probes`] |
 //! | the launcher beside the leader | [`steward`], [`alarms`], [`upkeep`] |
-//! | the controller | [`size`], [`eviction`], [`rollout`], [`restore`] |
+//! | the controller | [`size`], [`eviction`], [`rollout`], [`stopping`], [`restore`] |
 
 mod details;
 mod flags;
@@ -30,6 +30,7 @@ pub mod rollout;
 pub mod size;
 pub mod start;
 pub mod steward;
+pub mod stopping;
 pub mod survivor;
 pub mod upkeep;
 

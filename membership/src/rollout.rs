@@ -3,7 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Guard, MemberList, Ordinal, Pod, Pods, Rules, Shortfall, Volume};
+use crate::stopping::{self, Hold, Stop};
+use crate::{Guard, MemberList, Ordinal, Pod, Pods, Rules};
 
 /// What the Kubernetes API says of a pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,8 +26,9 @@ pub struct PodFacts {
 #[derive(Clone, Copy, Debug)]
 pub struct Observation<'a> {
     pub size: u8,
-    /// A pod's data goes with it.
     pub ephemeral: bool,
+    /// The pods whose claim is being deleted, or is gone while they run.
+    pub deleted_claims: &'a [Ordinal],
     /// The pods that exist.
     pub facts: &'a BTreeMap<Ordinal, PodFacts>,
     pub pods: &'a Pods,
@@ -55,8 +57,19 @@ pub enum Wait {
     NoQuorum,
     #[error("no healthy pod is replaced until the members match clusterSize")]
     Resizing,
-    #[error("not replacing pod {pod}: {shortfall}")]
-    CostsQuorum { pod: Ordinal, shortfall: Shortfall },
+    #[error("not replacing pod {pod}, whose data would go with it: {hold}")]
+    CostsData { pod: Ordinal, hold: Hold },
+}
+
+impl<'a> Observation<'a> {
+    fn storage(&self) -> stopping::Observation<'a> {
+        stopping::Observation {
+            ephemeral: self.ephemeral,
+            deleted_claims: self.deleted_claims,
+            pods: self.pods,
+            list: self.list,
+        }
+    }
 }
 
 impl Rules {
@@ -108,16 +121,16 @@ impl Rules {
             .map(|(pod, _)| *pod)
             .min_by_key(leads)
             .ok_or(Wait::Settled)?;
-        if seen.ephemeral {
-            self.check_loss(seen, list, pod)
-                .map_err(|shortfall| Wait::CostsQuorum { pod, shortfall })?;
-        }
+        self.may_stop(Stop::Pod(pod), &seen.storage())
+            .map_err(|hold| Wait::CostsData { pod, hold })?;
         Ok(Step::Evict(pod))
     }
 
     fn may_delete(self, seen: &Observation<'_>, pod: Ordinal, facts: &PodFacts) -> bool {
+        let data_is_safe = self.may_stop(Stop::Pod(pod), &seen.storage()).is_ok();
         if !facts.has_run {
-            return true;
+            // Its ephemeral storage is empty, but its claim may hold what an earlier pod wrote.
+            return seen.ephemeral || data_is_safe;
         }
         // A bad change stops at its first pod, but cannot harm one that is failing already.
         let last_came_up = facts.failing
@@ -125,38 +138,7 @@ impl Rules {
                 let came_up = seen.pods.contains_key(other) && !facts.failing;
                 facts.outdated || facts.stranded || other.0 >= seen.size || came_up
             });
-        let data_is_safe = !seen.ephemeral
-            || match seen.list {
-                Some(list) => self.check_loss(seen, list, pod).is_ok(),
-                None => seen
-                    .pods
-                    .get(&pod)
-                    .is_some_and(|host| host.volume == Volume::Empty),
-            };
-        last_came_up && self.passes(Guard::RestartKeepsData, data_is_safe)
-    }
-
-    /// Whether the other healthy voters are a quorum, as they must be to replace a lost volume.
-    fn check_loss(
-        self,
-        seen: &Observation<'_>,
-        list: &MemberList,
-        pod: Ordinal,
-    ) -> Result<(), Shortfall> {
-        match list
-            .at(pod)
-            .filter(|_| !self.waives(Guard::RestartKeepsData))
-        {
-            Some(member) => {
-                // A pod serves on for a moment after its deletion, long enough to be promoted.
-                let joining = member.learner && !self.waives(Guard::RestartCountsLearner);
-                Shortfall::check(
-                    list.healthy_besides(member, seen.pods),
-                    list.voters().count() + usize::from(joining),
-                )
-            }
-            None => Ok(()),
-        }
+        last_came_up && data_is_safe
     }
 }
 

@@ -93,10 +93,14 @@ guards! {
     RestartAwaitsResize,
     /// Replacing a pod must leave a healthy quorum.
     RestartKeepsQuorum,
-    /// With ephemeral storage, a voter's pod goes only if the other healthy voters are a quorum.
+    /// A pod whose data goes with it is replaced only if the other healthy voters are a quorum.
     RestartKeepsData,
     /// For that count, a learner is a voter already: the steward may promote it at any moment.
     RestartCountsLearner,
+    /// A cluster hibernates only if the voters on claims that will stay are a quorum.
+    HibernationKeepsData,
+    /// A cluster shrinks only if the pods that stay have a quorum on claims that will stay.
+    ShrinkKeepsData,
     /// A cluster that is to start from a backup is not founded empty.
     FoundOnlyWithoutBackup,
     /// It starts from the backup only if every pod reports empty.

@@ -4,8 +4,9 @@
 //! the StatefulSet first, with the coming roster's tag, which makes a late shrink fail. Shrinking
 //! writes the roster first, and lowers replicas only after the members have left.
 
+use crate::stopping::{self, Stop};
 use crate::upkeep::Chores;
-use crate::{ClusterId, Guard, MemberList, Pods, Roster, Rules, Seed, Version};
+use crate::{ClusterId, Guard, MAX_SIZE, MemberList, Ordinal, Pods, Roster, Rules, Seed, Version};
 
 /// What the rule reads from and writes to the StatefulSet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,6 +32,8 @@ pub struct Observation<'a> {
     pub roster: Option<&'a Roster>,
     /// One more than the highest ordinal that has a claim, or 0.
     pub claims: u8,
+    /// The pods whose claim is being deleted, or is gone while they run.
+    pub deleted_claims: &'a [Ordinal],
     /// The cluster ID in status, or else the one that all marked claims agree on.
     pub known_id: Option<ClusterId>,
     /// The replaced clusters that status or the claims name.
@@ -61,10 +64,35 @@ pub enum Wait {
     RosterNotMounted,
     #[error("waiting for the surplus members to leave")]
     MembersLeaving,
+    #[error("not shrinking: too many of the pods that would stay are on deleted claims")]
+    ClaimsDeleted,
 }
 
 impl Rules {
     pub fn size(self, seen: &Observation<'_>) -> Result<Step, Wait> {
+        match self.held_size(seen) {
+            Some(wanted) => {
+                (self.resize(&Observation { wanted, ..*seen })).map_err(|_| Wait::ClaimsDeleted)
+            }
+            None => self.resize(seen),
+        }
+    }
+
+    /// The size to keep while a shrink is held. One that has begun is called off.
+    fn held_size(self, seen: &Observation<'_>) -> Option<u8> {
+        let written = seen.roster.map_or(0, |roster| roster.size);
+        let present = written.max(seen.workload?.replicas).min(MAX_SIZE);
+        let storage = stopping::Observation {
+            ephemeral: false,
+            deleted_claims: seen.deleted_claims,
+            pods: seen.pods,
+            list: seen.list,
+        };
+        let stop = Stop::Surplus { size: seen.wanted };
+        (present > seen.wanted && self.may_stop(stop, &storage).is_err()).then_some(present)
+    }
+
+    fn resize(self, seen: &Observation<'_>) -> Result<Step, Wait> {
         let claims = if self.waives(Guard::ReplicasCoverClaims) {
             0
         } else {
@@ -200,7 +228,7 @@ fn running_cluster(rules: Rules, seen: &Observation<'_>) -> Option<ClusterId> {
     let mut held = seen.pods.values().filter_map(|pod| pod.volume.cluster());
     let earlier_claims = roster.seed.map_or(0, |seed| seed.pods);
     let heard = list.voters().count() > 1
-        || crate::Ordinal::below(earlier_claims).all(|pod| seen.pods.contains_key(&pod));
+        || Ordinal::below(earlier_claims).all(|pod| seen.pods.contains_key(&pod));
     let uncontested = held.all(|cluster| cluster == list.cluster);
     (rules.passes(Guard::PinAwaitsClaims, heard)
         && rules.passes(Guard::PinOnlyUncontested, uncontested))

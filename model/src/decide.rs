@@ -140,6 +140,7 @@ impl Scenario {
             }),
             roster: seen.roster.value.map(convert::roster).as_ref(),
             claims: if self.ephemeral { 0 } else { seen.claims },
+            deleted_claims: &[],
             known_id: seen.recorded.map(convert::cluster_id),
             known_replaced: &[],
             from_backup: self.from_backup,
@@ -216,6 +217,7 @@ impl Scenario {
         let step = self.rules.rollout(&rollout::Observation {
             size: seen.wanted,
             ephemeral: self.ephemeral,
+            deleted_claims: &[],
             facts: &facts,
             pods: reports,
             list: list.filter(|list| Some(list.cluster) == pinned),

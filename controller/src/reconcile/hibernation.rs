@@ -1,13 +1,37 @@
 //! Stops all pods and brings them back. The roster stays as it is, and so do the members.
 
+use membership::Rules;
 use membership::size::Workload;
+use membership::stopping::{Observation, Stop};
 
 use super::Pass;
 use crate::render::Blueprint;
 use crate::status::Happening;
 
 impl Pass<'_> {
+    /// Once the replicas are 0, it is too late to keep the pods.
+    pub(super) fn may_hibernate(&mut self) -> bool {
+        let seen = Observation {
+            ephemeral: self.cluster.spec.storage.ephemeral,
+            deleted_claims: &self.deleted_claims(),
+            pods: &self.reports.pods,
+            list: self.reports.list.as_ref(),
+        };
+        let may = self.view.replicas() == 0 || Rules::STRICT.may_stop(Stop::All, &seen).is_ok();
+        if !may {
+            self.name_deleted_claims(Some("hibernation"));
+        }
+        may
+    }
+
     pub(super) async fn hibernate(&mut self, blueprint: &Blueprint) {
+        if !self.may_hibernate() {
+            // The cluster must be able to grow, so that its members can be replaced.
+            self.resize(blueprint).await;
+            self.evict_the_dead().await;
+            self.refresh_pods().await;
+            return self.roll_out(blueprint).await;
+        }
         if let Some(workload) = self.view.workload()
             && self
                 .write_workload(

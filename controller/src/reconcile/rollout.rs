@@ -6,13 +6,13 @@ use std::time::Instant;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use membership::rollout::{Observation, PodFacts, Step, Wait};
-use membership::{Etcd, Ordinal, Rules};
+use membership::{Etcd, Fault, Ordinal, Rules, size};
 
 use super::Pass;
 use crate::kubernetes::calls::Error;
 use crate::pods;
 use crate::render::Blueprint;
-use crate::status::Happening;
+use crate::status::{Happening, Reason};
 
 impl Pass<'_> {
     pub(super) async fn roll_out(&mut self, blueprint: &Blueprint) {
@@ -25,10 +25,17 @@ impl Pass<'_> {
         let step = Rules::STRICT.rollout(&Observation {
             size: self.wanted_size(),
             ephemeral: self.cluster.spec.storage.ephemeral,
+            deleted_claims: &self.deleted_claims(),
             facts: &facts,
             pods: &self.reports.pods,
             list: self.reports.list.as_ref(),
         });
+        let held = match step {
+            Err(Wait::CostsData { .. }) => Some("the rollout"),
+            _ if self.findings.size == Some(size::Wait::ClaimsDeleted) => Some("the shrink"),
+            Ok(_) | Err(_) => None,
+        };
+        self.name_deleted_claims(held);
         let (slots, uid) = (
             &self.context.rollouts,
             self.cluster.uid().unwrap_or_default(),
@@ -71,6 +78,51 @@ impl Pass<'_> {
         ));
     }
 
+    /// The pods whose claim is being deleted, or is gone while they run.
+    pub(super) fn deleted_claims(&self) -> Vec<Ordinal> {
+        let pods =
+            (self.view.pods.iter()).filter(|(ordinal, pod)| match self.view.claims.get(ordinal) {
+                Some(claim) => claim.metadata.deletion_timestamp.is_some(),
+                None => !self.cluster.spec.storage.ephemeral && pods::has_run(pod),
+            });
+        pods.map(|(ordinal, _)| *ordinal).collect()
+    }
+
+    /// Tells status of the deleted claims that the user has yet to deal with, and of what is `held`
+    /// for them. A pod that is on its way out, by an eviction or by hand, needs no advice.
+    pub(super) fn name_deleted_claims(&mut self, held: Option<&str>) {
+        let evictions = self.view.roster().map_or(Vec::new(), |it| it.evictions);
+        let mut deleted = self.deleted_claims();
+        deleted.retain(|ordinal| {
+            !evictions.iter().any(|it| it.pod == *ordinal)
+                && !self
+                    .view
+                    .pods
+                    .get(ordinal)
+                    .is_some_and(|it| self.is_leaving(it))
+        });
+        let is_said = (self.findings.problems.iter()).any(|it| it.reason == Reason::ClaimDeleted);
+        let (Some(first), false) = (deleted.first(), is_said) else {
+            return;
+        };
+        let claims: Vec<_> = deleted.iter().map(|pod| self.names.claim(*pod)).collect();
+        let held = held.map_or(String::new(), |it| {
+            format!("{it} is held, since a quorum of the data depends on them; ")
+        });
+        let grow = if self.view.replicas() < 3 {
+            "raise clusterSize to 3, then "
+        } else {
+            ""
+        };
+        let message = format!(
+            "these claims are deleted, and the data of each goes when its pod stops: {}; {held}\
+             {grow}replace those members one at a time, beginning with `kubectl etcd replace {}`",
+            claims.join(", "),
+            self.names.pod(*first)
+        );
+        self.problem(Reason::ClaimDeleted, message);
+    }
+
     /// The cache may not show yet that we have replaced it.
     pub(super) fn is_leaving(&self, pod: &Pod) -> bool {
         pods::is_terminating(pod)
@@ -85,21 +137,22 @@ impl Pass<'_> {
             .zip(self.reports.tls(ordinal))
             .is_some_and(|(wanted, seen)| wanted.needs_restart(seen));
         let leaving = self.is_leaving(pod);
-        let failing = match self
-            .reports
-            .pods
-            .get(&ordinal)
-            .zip(self.reports.details.get(&ordinal))
-        {
+        let said = (self.reports.pods.get(&ordinal)).zip(self.reports.details.get(&ordinal));
+        let failing = match said {
             Some((report, details)) => {
                 details.restarts > 0 && matches!(report.etcd, Etcd::Stopped | Etcd::Starting)
             }
             None => pods::has_run(pod) && !pods::is_running(pod),
         };
+        // The current launcher can bring back a volume that etcd's log has filled.
+        let is_full = said.is_some_and(|(report, details)| {
+            details.fault == Some(Fault::DiskFull) && (failing || report.etcd == Etcd::Stopped)
+        });
+        let needs_launcher = is_full && blueprint.has_another_launcher(pod);
         PodFacts {
-            failing,
+            failing: failing || needs_launcher,
             stranded: self.findings.outages.contains_key(&ordinal),
-            outdated: blueprint.outdates(pod) || old_trust,
+            outdated: blueprint.outdates(pod) || old_trust || needs_launcher,
             terminating: leaving,
             ready: !leaving && pods::is_ready(pod),
             has_run: pods::has_run(pod) || self.reports.pods.contains_key(&ordinal),

@@ -51,6 +51,7 @@ impl Pass<'_> {
                 workload: self.view.workload(),
                 roster: roster.as_ref(),
                 claims: self.view.claimed(),
+                deleted_claims: &self.deleted_claims(),
                 known_id: self.known_id(),
                 known_replaced: &self.known_replaced(),
                 from_backup: self.cluster.spec.bootstrap.is_some(),

@@ -22,10 +22,13 @@ pub struct Blueprint {
 
 impl Blueprint {
     pub fn outdates(&self, pod: &Pod) -> bool {
-        let differs = |key, wanted| pod.annotations().get(key) != Some(wanted);
         // A launcher that nobody asked for replaces only one that does not run.
         let launcher_counts = self.launcher_is_chosen || !pods::is_running(pod);
-        differs(SETTINGS, &self.settings)
-            || (launcher_counts && differs(LAUNCHER_IMAGE, &self.launcher_image))
+        pod.annotations().get(SETTINGS) != Some(&self.settings)
+            || (launcher_counts && self.has_another_launcher(pod))
+    }
+
+    pub fn has_another_launcher(&self, pod: &Pod) -> bool {
+        pod.annotations().get(LAUNCHER_IMAGE) != Some(&self.launcher_image)
     }
 }

@@ -23,7 +23,7 @@
 //! | `prepared 1 c2` | the pod has prepared this cluster for the roster's order, until its next `pod` line |
 //! | `log 1 90` | without a quorum, the pod reports this commit index and the present member list; with `unlisted`, status does not have it as a voter |
 //! | `set KEY=VALUE ...` | any other input: see `World::set` |
-//! | `start POD`, `steward`, `size`, `eviction`, `rollout`, `restore`, `ready POD`, `live FACTS` | the questions |
+//! | `start POD`, `steward`, `size`, `eviction`, `rollout`, `hibernate`, `restore`, `ready POD`, `live FACTS` | the questions |
 
 mod questions;
 mod world;
@@ -78,7 +78,9 @@ macro_rules! folders {
     )*};
 }
 
-folders!(start, steward, size, eviction, rollout, restore, probes);
+folders!(
+    start, steward, size, eviction, rollout, stopping, restore, probes
+);
 
 #[test]
 fn a_wrong_or_missing_answer_fails_a_transcript() {

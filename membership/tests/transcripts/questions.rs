@@ -6,7 +6,7 @@ use membership::downgrade::Downgrade;
 use membership::hashes::{Comparison, Hash};
 use membership::{
     Etcd, MemberList, Ordinal, Roster, Rules, eviction, probes, restore, rollout, size, start,
-    steward,
+    steward, stopping,
 };
 
 use crate::world::{World, ordinal};
@@ -20,6 +20,7 @@ impl World {
             ["size"] => self.size(),
             ["eviction"] => self.eviction(),
             ["rollout"] => self.rollout(),
+            ["hibernate"] => self.hibernate(),
             ["restore"] => self.restore(),
             ["ready", pod] => return self.readiness(ordinal(pod)),
             ["live", facts @ ..] => return liveness(facts).into(),
@@ -137,6 +138,7 @@ impl World {
             workload: self.workload,
             roster: self.roster.as_ref(),
             claims: self.claims,
+            deleted_claims: &self.deleted_claims,
             known_id: self.known_id,
             known_replaced: &[],
             from_backup: false,
@@ -176,11 +178,24 @@ impl World {
         let seen = rollout::Observation {
             size: self.wanted,
             ephemeral: self.ephemeral,
+            deleted_claims: &self.deleted_claims,
             facts: &self.facts,
             pods: &self.pods,
             list: list.as_ref(),
         };
         Rules::STRICT.rollout(&seen).map(words).map_err(words)
+    }
+
+    fn hibernate(&self) -> Result<String, String> {
+        let list = self.list();
+        let seen = stopping::Observation {
+            ephemeral: self.ephemeral,
+            deleted_claims: &self.deleted_claims,
+            pods: &self.pods,
+            list: list.as_ref(),
+        };
+        let verdict = Rules::STRICT.may_stop(stopping::Stop::All, &seen);
+        verdict.map(|()| "Stop".into()).map_err(words)
     }
 
     fn restore(&mut self) -> Result<String, String> {
@@ -246,6 +261,7 @@ fn words(value: impl Debug) -> String {
     let mut text = format!("{value:?}");
     for wrapper in [
         "shortfall: Shortfall",
+        "Shortfall {",
         "Ordinal(",
         "Identity {",
         "Workload {",

@@ -42,6 +42,7 @@ pub struct World {
     pub capped: bool,
     pub facts: BTreeMap<Ordinal, PodFacts>,
     pub ephemeral: bool,
+    pub deleted_claims: Vec<Ordinal>,
     pub has_twin: bool,
     pub heard: Vec<ClusterId>,
     pub request: Option<Request>,
@@ -276,6 +277,8 @@ impl World {
             Some(("automatic", answer)) => self.automatic = answer == "yes",
             Some(("seedIsGone", answer)) => self.seed_is_gone = answer == "yes",
             Some(("capped", answer)) => self.capped = answer == "yes",
+            Some(("deletedClaims", "none")) => self.deleted_claims.clear(),
+            Some(("deletedClaims", pods)) => self.deleted_claims = ordinals(pods).collect(),
             Some(("ephemeral", answer)) => self.ephemeral = answer == "yes",
             _ => panic!("unknown setting: {field}"),
         }
