@@ -134,16 +134,17 @@ impl Scenario {
                 })
             })
         });
-        let is_outdated = |at| {
-            let host = world.host(at);
-            host.life != Life::Absent && host.template != world.template
-        };
+        // The pass that rolls pods out has first written any template that it may.
+        let may_roll = world.template_version >= world.wanted_version;
         let controllers = [
             Some(Actor::Size),
             self.evicts.then_some(Actor::Eviction),
-            pods().any(is_outdated).then_some(Actor::Rollout),
+            (may_roll && pods().any(|at| world.is_outdated(at))).then_some(Actor::Rollout),
+            world.hibernate.then_some(Actor::Hibernation),
+            (world.template_version != world.wanted_version).then_some(Actor::Template),
             self.restores.then_some(Actor::Restore),
         ];
+        let controllers = controllers.map(|actor| actor.filter(|_| !world.asleep));
         (launchers.map(Actor::Launcher))
             .chain(stewards)
             .chain(controllers.into_iter().flatten())

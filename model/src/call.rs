@@ -2,6 +2,7 @@
 
 use crate::etcd::{Id, List, Role, Seat};
 use crate::judge::{self, Invariant};
+use crate::versions::Minor;
 use crate::world::{At, Data, Life, Process, Set, Sheet, StatefulSet, World, pods};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -22,8 +23,13 @@ pub enum Call {
     /// To this cluster.
     Add(At, u8),
     Promote((At, Id)),
-    Remove((At, Id)),
+    /// With whether it is removed as inconsistent.
+    Remove((At, Id), bool),
     HandOver((At, Id)),
+    /// Sets or clears this cluster's downgrade flag.
+    Downgrade(u8, bool),
+    WriteTemplate(Minor),
+    Hibernate,
     /// Each of these carries its precondition: a resource version or a UID.
     WriteWorkload(StatefulSet, u8),
     WriteRoster(Sheet, u8),
@@ -54,12 +60,15 @@ impl Call {
             Call::EndRequest(_)
             | Call::Add(..)
             | Call::Promote(_)
-            | Call::Remove(_)
+            | Call::Remove(..)
             | Call::HandOver(_)
             | Call::WriteWorkload(..)
             | Call::WriteRoster(..)
             | Call::DeleteClaim(..)
-            | Call::DeletePod(..) => None,
+            | Call::DeletePod(..)
+            | Call::Downgrade(..)
+            | Call::WriteTemplate(_)
+            | Call::Hibernate => None,
         }
     }
 
@@ -67,7 +76,7 @@ impl Call {
     pub fn reconfigures(self) -> Option<u8> {
         match self {
             Call::Add(_, cluster) => Some(cluster),
-            Call::Promote((_, id)) | Call::Remove((_, id)) => Some(id.cluster),
+            Call::Promote((_, id)) | Call::Remove((_, id), _) => Some(id.cluster),
             Call::Run(_)
             | Call::Halt(_)
             | Call::Found(_)
@@ -82,7 +91,10 @@ impl Call {
             | Call::WriteWorkload(..)
             | Call::WriteRoster(..)
             | Call::DeleteClaim(..)
-            | Call::DeletePod(..) => None,
+            | Call::DeletePod(..)
+            | Call::Downgrade(..)
+            | Call::WriteTemplate(_)
+            | Call::Hibernate => None,
         }
     }
 }
@@ -92,7 +104,7 @@ impl World {
     pub fn is_void(&self, call: Call) -> bool {
         match call {
             Call::Promote((at, id)) => self.role(at, id).is_none_or(|role| role == Role::Voter),
-            Call::Remove((at, id)) | Call::HandOver((at, id)) => self.role(at, id).is_none(),
+            Call::Remove((at, id), _) | Call::HandOver((at, id)) => self.role(at, id).is_none(),
             Call::WriteWorkload(_, version) => version != self.workload.version,
             Call::WriteRoster(_, version) => version != self.roster.version,
             Call::DeleteClaim(at, claim) => claim != self.host(at).claim,
@@ -107,7 +119,10 @@ impl World {
             | Call::Prepare(_)
             | Call::Adopt(_)
             | Call::Discard(_)
-            | Call::Add(..) => false,
+            | Call::Add(..)
+            | Call::Downgrade(..)
+            | Call::WriteTemplate(_)
+            | Call::Hibernate => false,
         }
     }
 
@@ -128,15 +143,24 @@ impl World {
                 Call::Promote((at, id)) => self.role(at, id) == Some(Role::Learner),
                 Call::HandOver((at, id)) => self.serving(at) == Some(id.cluster),
                 Call::DeletePod(at, _) => !self.host(at).doomed,
-                Call::Run(_)
-                | Call::Halt(_)
-                | Call::Join(..)
+                // A start that etcd refuses would be tried again and again, and hide a dead end.
+                Call::Join(at, id, _) => self.admits(id.cluster, at),
+                Call::Run(at) => !self.is_too_new(at) || self.verdict_on_newer_data(at).is_some(),
+                Call::Downgrade(id, enables) => {
+                    let cluster = self.cluster(id);
+                    commits(id)
+                        && cluster.downgrading != enables
+                        && (!enables || cluster.version == Minor::Newer)
+                }
+                Call::Halt(_)
+                | Call::WriteTemplate(_)
+                | Call::Hibernate
                 | Call::SetAside(_)
                 | Call::Keep(_)
                 | Call::Adopt(_)
                 | Call::Discard(_)
                 | Call::EndRequest(_)
-                | Call::Remove(_)
+                | Call::Remove(..)
                 | Call::WriteWorkload(..)
                 | Call::WriteRoster(..)
                 | Call::DeleteClaim(..) => true,
@@ -153,7 +177,17 @@ impl World {
                 .for_each(|at| self.host_mut(at).lagging = true);
         }
         match call {
-            Call::Run(at) => self.host_mut(at).etcd = Process::Running,
+            Call::Run(at) => self.run(at),
+            Call::Downgrade(cluster, enables) => self.cluster_mut(cluster).downgrading = enables,
+            Call::WriteTemplate(version) => self.template_version = version,
+            Call::Hibernate => {
+                let set = self
+                    .workload
+                    .value
+                    .map(|set| StatefulSet { replicas: 0, ..set });
+                self.workload.set(set);
+                self.asleep = true;
+            }
             Call::Halt(at) => self.host_mut(at).etcd = Process::Stopped,
             Call::Found(at) => self.found(at),
             Call::Join(at, expected, asked) => {
@@ -169,7 +203,7 @@ impl World {
                 self.seat(at, Id { cluster, serial }, Some(Role::Vacant));
             }
             Call::Promote((at, id)) => self.seat(at, id, Some(Role::Voter)),
-            Call::Remove((at, id)) => self.seat(at, id, None),
+            Call::Remove((at, id), _) => self.seat(at, id, None),
             Call::HandOver((at, id)) => self.cluster_mut(id.cluster).leader = Some(at),
             Call::WriteWorkload(set, _) => {
                 self.granted = set.replicas;
@@ -184,6 +218,19 @@ impl World {
                 host.cut = false;
             }
             Call::DeletePod(at, _) => self.terminate(at, ephemeral),
+        }
+    }
+
+    fn run(&mut self, at: At) {
+        let damage = if self.is_too_new(at) {
+            self.verdict_on_newer_data(at)
+        } else {
+            self.verdict_of_start_check(at)
+        };
+        let host = self.host_mut(at);
+        match (&mut host.data, damage) {
+            (Some(data), Some(_)) => data.damage = damage,
+            (Some(_), None) | (None, _) => host.etcd = Process::Running,
         }
     }
 
@@ -222,6 +269,7 @@ impl World {
             cluster: self.founded,
             serial: self.new_serial(at),
         };
+        self.cluster_mut(id.cluster).version = self.host(at).binary;
         self.seat(at, id, Some(Role::Voter));
         id
     }
@@ -229,10 +277,12 @@ impl World {
     fn found(&mut self, at: At) {
         let id = self.new_cluster(at);
         self.current = id.cluster;
+        self.told_to_found = false;
         self.cluster_mut(id.cluster).leader = Some(at);
         let view = self.cluster(id.cluster).list;
         let host = self.host_mut(at);
         host.data = Some(Data::of(id));
+        host.stored = host.binary;
         host.view = view;
         host.etcd = Process::Running;
     }

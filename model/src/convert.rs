@@ -1,14 +1,15 @@
 //! Between the world's small numbers and the types that the rules take.
 
 use membership::{
-    ClusterId, Damage, Etcd, Eviction, Identity, Member, MemberId, MemberList, Ordinal, Pod,
-    Prepared, Restore, Roster, Seed, Volume, steward::CAUGHT_UP_WITHIN,
+    ClusterId, Damage, Details, Etcd, Eviction, Identity, Member, MemberId, MemberList, Ordinal,
+    Pod, Prepared, Restore, Roster, Seed, Volume, steward::CAUGHT_UP_WITHIN,
 };
 
 use crate::etcd::{Id, List, Role};
 use crate::restore::{Asker, Ready, Task};
 use crate::round::{Phase, Report};
-use crate::world::{At, Data, Order, Sheet, pods};
+use crate::versions::Minor;
+use crate::world::{At, Data, Order, Set, Sheet, pods};
 
 /// The leader's commit index. A learner has applied all of it or nothing.
 pub const COMMIT: u64 = 2 * CAUGHT_UP_WITHIN;
@@ -82,6 +83,20 @@ pub fn pod(at: At, report: Report) -> Pod {
     }
 }
 
+pub fn details(report: Report) -> Details {
+    let is_downgrading = report.stored.is_some_and(|(_, flag)| flag);
+    Details {
+        etcd_version: Some(report.binary.version()),
+        storage_version: report.stored.map(|(minor, _)| minor.version()),
+        downgrade_target: is_downgrading.then(|| Minor::Older.version()),
+        ..Details::default()
+    }
+}
+
+pub fn ordinals(set: Set) -> Vec<Ordinal> {
+    set.iter().map(Ordinal).collect()
+}
+
 pub fn prepared(ready: Ready) -> Prepared {
     Prepared {
         order: ready.task.to_string(),
@@ -119,6 +134,7 @@ pub fn roster(sheet: Sheet) -> Roster {
             origin: None,
         }),
         evictions: eviction.into_iter().collect(),
+        etcd_version: Some(sheet.version.version()),
         ..Roster::of_size(sheet.size)
     }
 }
@@ -128,6 +144,11 @@ pub fn sheet(roster: &Roster) -> Sheet {
     Sheet {
         generation: roster.generation as u8,
         size: roster.size,
+        version: if roster.etcd_version == Some(Minor::Older.version()) {
+            Minor::Older
+        } else {
+            Minor::Newer
+        },
         pin: roster.cluster_id.map(|id| id.0 as u8),
         seed: roster.seed.map(|seed| seed.pods),
         from_backup: roster.awaits_backup(),

@@ -3,16 +3,19 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use membership::downgrade::{Downgrade, Versions};
 use membership::hashes::{Comparison, Hash};
 use membership::survivor::{LogEnd, Remains};
 use membership::{
-    MemberList, Ordinal, Pods, Roster, Source, eviction, restore, rollout, size, start, steward,
+    Damage, MemberList, Ordinal, Pods, Roster, Source, eviction, restore, rollout, size, start,
+    steward, stopping,
 };
 
 use crate::call::{Call, Decision};
 use crate::convert::{self, member_id, member_list, pod_and_serial};
 use crate::restore::Asker;
 use crate::round::{Actor, Listing, Phase, Seen};
+use crate::versions::downgrade_waits;
 use crate::world::{At, Process, Sheet, StatefulSet, World, pods};
 use crate::{Scenario, judge};
 
@@ -28,12 +31,18 @@ impl Scenario {
         let list = list.as_ref();
         let call = match actor {
             Actor::Launcher(at) => self.start(world, at, seen, &reports, list),
-            Actor::Steward { at, impatient } => self.steward(at, impatient, seen, &reports, list?),
+            Actor::Steward { at, impatient } => {
+                self.steward(world, at, impatient, seen, &reports, list?)
+            }
             Actor::Size if self.standalone => resize_by_hand(seen),
             Actor::Size => self.size(seen, &reports, list),
             Actor::Eviction => self.eviction(seen, &reports, list),
             Actor::Rollout => self.rollout(seen, &reports, list),
             Actor::Restore => self.restore(seen, &reports),
+            Actor::Hibernation => self.hibernation(seen, &reports, list),
+            Actor::Template => {
+                (!downgrade_waits(seen)).then_some(Call::WriteTemplate(seen.version))
+            }
         }?;
         let breaks = judge::decision(self, world, seen, call);
         Some(Decision { call, breaks })
@@ -67,7 +76,7 @@ impl Scenario {
             list,
             views: &views,
             recognized: true,
-            told_to_found: true,
+            told_to_found: world.told_to_found,
         });
         let runs = world.host(at).etcd == Process::Running;
         match step {
@@ -76,8 +85,7 @@ impl Scenario {
             Ok(start::Step::Join(identity)) => Some(Call::Join(at, convert::id(identity), asked)),
             Ok(start::Step::SetAside) => Some(Call::SetAside(at)),
             Ok(start::Step::Keep) => Some(Call::Keep(at)),
-            Ok(start::Step::Salvage) if runs => Some(Call::Prepare(at)),
-            Ok(start::Step::Salvage) => Some(Call::Run(at)),
+            Ok(start::Step::Salvage) => Some(Call::Prepare(at)),
             Ok(start::Step::Adopt) => Some(Call::Adopt(at)),
             Ok(start::Step::Discard) => Some(Call::Discard(at)),
             Err(_) => runs.then_some(Call::Halt(at)),
@@ -86,6 +94,7 @@ impl Scenario {
 
     fn steward(
         &self,
+        world: &World,
         at: At,
         impatient: bool,
         seen: &Seen,
@@ -93,27 +102,26 @@ impl Scenario {
         list: &MemberList,
     ) -> Option<Call> {
         let (cluster, seats) = seen.list?;
-        // A corrupt key space hashes like no other.
-        let hashes = seats.voters().iter().filter_map(|at| {
-            let (id, data) = (seen.answer(at)?.alive?, seen.report(at)?.data?);
-            let hash = Hash {
-                compacted: 0,
-                revision: 1,
-                value: if data.corrupt { 1 + u32::from(at) } else { 0 },
-            };
-            Some((member_id(at, id.serial), hash))
-        });
+        let details = (crate::world::pods().filter(|_| self.versioned))
+            .filter_map(|at| Some((Ordinal(at), convert::details(seen.report(at)?))));
         let learner = list.learners().next().map(|learner| learner.id);
-        let step = self.rules.steward(&steward::Observation {
+        let uncompared = steward::Observation {
             me: member_id(at, seats.at(at)?.serial),
             commit: convert::COMMIT,
             list,
             pods,
             stalled: learner.filter(|_| impatient),
             resting: &[],
-            comparison: Some(&Comparison::of(&hashes.collect(), list)),
-            versions: &Default::default(),
-        });
+            comparison: None,
+            versions: &Versions::of(list, &details.collect()),
+        };
+        let mut step = self.rules.steward(&uncompared);
+        if step == Err(steward::Wait::Uncompared) || world.cluster(cluster).alarmed {
+            step = self.rules.steward(&steward::Observation {
+                comparison: Some(&comparison(seen, list)),
+                ..uncompared
+            });
+        }
         let place = |member| {
             let (at, serial) = pod_and_serial(member);
             (at, crate::etcd::Id { cluster, serial })
@@ -121,9 +129,12 @@ impl Scenario {
         Some(match step.ok()? {
             steward::Step::Add(pod) => Call::Add(pod.0, cluster),
             steward::Step::Promote(member) => Call::Promote(place(member)),
-            steward::Step::Remove { member, .. } => Call::Remove(place(member)),
+            steward::Step::Remove { member, why } => Call::Remove(
+                place(member),
+                why == steward::Removal::Damaged(Damage::Inconsistent),
+            ),
             steward::Step::HandOver { to } => Call::HandOver(place(to)),
-            steward::Step::Downgrade(_) => return None,
+            steward::Step::Downgrade(call) => Call::Downgrade(cluster, call != Downgrade::Cancel),
         })
     }
 
@@ -131,7 +142,7 @@ impl Scenario {
         let step = self.rules.size(&size::Observation {
             wanted: seen.wanted,
             auth: None,
-            etcd_version: None,
+            etcd_version: Some(seen.version.version()),
             upkeep: Default::default(),
             volume_bytes: None,
             workload: seen.workload.value.map(|set| size::Workload {
@@ -140,7 +151,7 @@ impl Scenario {
             }),
             roster: seen.roster.value.map(convert::roster).as_ref(),
             claims: if self.ephemeral { 0 } else { seen.claims },
-            deleted_claims: &[],
+            deleted_claims: &convert::ordinals(seen.deleted_claims),
             known_id: seen.recorded.map(convert::cluster_id),
             known_replaced: &[],
             from_backup: self.from_backup,
@@ -196,6 +207,7 @@ impl Scenario {
                 terminating,
                 ready,
                 has_run,
+                failing,
                 ..
             }) = listing
             {
@@ -206,7 +218,7 @@ impl Scenario {
                         terminating,
                         ready,
                         has_run,
-                        failing: false,
+                        failing,
                         stranded: false,
                     },
                 );
@@ -217,14 +229,28 @@ impl Scenario {
         let step = self.rules.rollout(&rollout::Observation {
             size: seen.wanted,
             ephemeral: self.ephemeral,
-            deleted_claims: &[],
+            deleted_claims: &convert::ordinals(seen.deleted_claims),
             facts: &facts,
             pods: reports,
             list: list.filter(|list| Some(list.cluster) == pinned),
         });
+        let step = step
+            .ok()
+            .filter(|step| matches!(step, rollout::Step::Delete(_)) || !downgrade_waits(seen));
         // No disruption budget is modelled, so the Eviction API grants whatever it is asked.
-        let (rollout::Step::Delete(pod) | rollout::Step::Evict(pod)) = step.ok()?;
+        let (rollout::Step::Delete(pod) | rollout::Step::Evict(pod)) = step?;
         Some(Call::DeletePod(pod.0, uids[&pod]))
+    }
+
+    fn hibernation(&self, seen: &Seen, pods: &Pods, list: Option<&MemberList>) -> Option<Call> {
+        let seen = stopping::Observation {
+            ephemeral: self.ephemeral,
+            deleted_claims: &convert::ordinals(seen.deleted_claims),
+            pods,
+            list,
+        };
+        let verdict = self.rules.may_stop(stopping::Stop::All, &seen);
+        verdict.ok().map(|()| Call::Hibernate)
     }
 
     /// Time is not modelled: a seed may count as gone as soon as it is silent.
@@ -253,12 +279,13 @@ impl Scenario {
         });
         let mut remains = BTreeMap::new();
         for (at, report) in pods().filter_map(|at| Some((at, seen.report(at)?))) {
-            let (commit, runs) = (report.log.into(), report.phase != Phase::Stopped);
+            let (last, runs) = (report.log.into(), report.phase != Phase::Stopped);
             let held = report.data.filter(|_| runs);
             let left = Remains {
                 log: Some(LogEnd {
-                    commit,
-                    last: commit,
+                    // A voter need not know of any commit. A recovery keeps its whole log.
+                    commit: 0,
+                    last,
                     term: Some(1),
                 }),
                 view: held.map(|data| member_list((data.id.cluster, report.view))),
@@ -282,6 +309,21 @@ impl Scenario {
             restore::Step::Refuse(_) => Call::EndRequest(seen.request?.0),
         })
     }
+}
+
+/// The hashes of the voters whose etcd answers.
+fn comparison(seen: &Seen, list: &MemberList) -> Comparison {
+    let hashes = pods().filter_map(|at| {
+        let report = (seen.report(at)).filter(|it| matches!(it.phase, Phase::Voter { .. }))?;
+        let data = (report.data).filter(|it| convert::cluster_id(it.id.cluster) == list.cluster)?;
+        let hash = Hash {
+            compacted: 0,
+            revision: 1,
+            value: data.corrupt.into(),
+        };
+        Some((member_id(at, data.id.serial), hash))
+    });
+    Comparison::of(&hashes.collect(), list)
 }
 
 fn write_roster(seen: &Seen, roster: &Roster) -> Call {

@@ -5,6 +5,7 @@
 use membership::Damage;
 
 use crate::judge::Invariant;
+use crate::versions::Minor;
 use crate::world::{At, Data, Life, PODS, Process, Set, World, pods};
 
 /// The cluster that a wrongly mounted volume comes from.
@@ -87,6 +88,11 @@ pub struct Cluster {
     pub quorum: Option<bool>,
     /// How many entries it has committed.
     pub log: u8,
+    pub version: Minor,
+    /// A downgrade to the older version is enabled.
+    pub downgrading: bool,
+    /// A CORRUPT alarm stands, whomever it names, so the steward compares hashes in each round.
+    pub alarmed: bool,
 }
 
 impl World {
@@ -132,7 +138,12 @@ impl World {
     /// Whether the pods outside `lost` hold undamaged data for a quorum.
     pub fn has_intact_quorum(&self, cluster: u8, lost: Set) -> bool {
         self.cluster(cluster).list.majority(|at, serial| {
-            !lost.has(at) && self.host(at).data == Some(Data::of(Id { cluster, serial }))
+            // Data that is too new is as good as any to a newer etcd.
+            let data = self.host(at).data.map(|data| Data {
+                damage: data.damage.filter(|it| *it != Damage::TooNew),
+                ..data
+            });
+            !lost.has(at) && data == Some(Data::of(Id { cluster, serial }))
         })
     }
 
@@ -153,12 +164,18 @@ impl World {
                 let is_listed = list.role(at, id.serial).is_some();
                 self.host_mut(at).view = if is_listed { list } else { List::default() };
                 self.host_mut(at).log = self.cluster(id.cluster).log;
+                if is_listed {
+                    self.host_mut(at).stored = self.cluster(id.cluster).version;
+                    self.host_mut(at).ran = self.host(at).binary;
+                }
             }
         }
         for cluster in 0..=self.founded {
             let leader = self.cluster(cluster).leader;
             self.cluster_mut(cluster).leader =
                 leader.filter(|at| self.serving(*at) == Some(cluster));
+            self.cluster_mut(cluster).alarmed =
+                self.cluster(cluster).alarmed && self.differs(cluster, |_| true);
         }
     }
 
@@ -179,6 +196,9 @@ impl World {
         let (Some(theirs), Some(seat)) = (self.running(peer), view.at(at)) else {
             return;
         };
+        if !self.admits(theirs.cluster, at) {
+            return;
+        }
         let id = Id {
             cluster: theirs.cluster,
             serial: seat.serial,
@@ -192,8 +212,10 @@ impl World {
             heir: id == expected && self.role(at, id).is_some_and(|role| role != Role::Vacant),
             ..Data::of(id)
         };
+        let version = self.cluster(id.cluster).version;
         let host = self.host_mut(at);
         host.data = Some(data);
+        host.stored = version;
         host.view = view;
         host.etcd = Process::Running;
     }

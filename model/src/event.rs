@@ -1,11 +1,11 @@
 //! What the kubelets, the StatefulSet and etcd do by themselves.
 
-use membership::Source;
+use membership::{Damage, Source};
 
 use crate::Scenario;
 use crate::etcd::Role;
 use crate::round::{Actor, Seen};
-use crate::world::{At, Life, Process, Set, Template, World, pods};
+use crate::world::{At, Data, Life, Process, Set, Template, World, pods};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -20,6 +20,12 @@ pub enum Event {
     Elect(At),
     /// A Job has delivered the backup, and the launcher has prepared data from it.
     Deliver(At),
+    /// A periodic check, or a member whose check at start has failed, raises a CORRUPT alarm.
+    Alarm(u8),
+    /// A launcher of the last release tries the data again that etcd called inconsistent.
+    Retry(At),
+    /// The leader changes the cluster's version, or ends its downgrade.
+    Version(u8),
     /// The controller copies the pin to status and the claims.
     Record,
 }
@@ -31,7 +37,7 @@ impl World {
                 found(event);
             }
         };
-        let roster = self.roster.value;
+        let (roster, has_corruption) = (self.roster.value, self.has_corruption());
         for at in pods() {
             let host = self.host(at);
             let is_surplus = at >= self.replicas();
@@ -50,6 +56,13 @@ impl World {
                 Event::Mount(at),
             );
             offer(host.lagging, Event::CatchUp(at));
+            offer(
+                host.data
+                    .is_some_and(|it| it.damage == Some(Damage::Inconsistent))
+                    && host.life == Life::Up
+                    && self.verdict_of_start_check(at).is_none(),
+                Event::Retry(at),
+            );
             let wants_backup = self
                 .task_of(at)
                 .is_some_and(|it| it.source == Source::Backup);
@@ -65,12 +78,29 @@ impl World {
                     .for_each(|peer| offer(true, Event::TakeId(at, Some(peer))));
             }
             if let Some(id) = self.in_touch(at) {
-                offer(self.role(at, id) == Some(Role::Vacant), Event::Publish(at));
+                // Who leads matters only if the copies differ.
+                let has_source = !has_corruption || self.cluster(id.cluster).leader.is_some();
+                offer(
+                    has_source && self.role(at, id) == Some(Role::Vacant),
+                    Event::Publish(at),
+                );
                 offer(
                     self.cluster(id.cluster).leader.is_none() && self.serving(at).is_some(),
                     Event::Elect(at),
                 );
             }
+        }
+        for cluster in 1..=self.founded {
+            offer(
+                self.next_version(cluster).is_some(),
+                Event::Version(cluster),
+            );
+            offer(
+                has_corruption
+                    && !self.cluster(cluster).alarmed
+                    && self.differs(cluster, |at| self.in_touch(at).is_some()),
+                Event::Alarm(cluster),
+            );
         }
         offer(
             self.pin().is_some() && self.recorded != self.pin(),
@@ -84,8 +114,10 @@ impl Scenario {
         let (roster, template) = (world.roster.value, world.template);
         match event {
             Event::StartPod(at) => {
+                let binary = world.template_version;
                 let host = world.host_mut(at);
                 if host.life == Life::Absent {
+                    host.binary = binary;
                     host.mounted = roster;
                     host.template = template;
                     host.claimed = true;
@@ -102,7 +134,20 @@ impl Scenario {
             Event::TakeId(at, peer) => world.take_id(at, peer),
             Event::Publish(at) => {
                 if let Some(id) = world.running(at) {
+                    // A joiner is a copy of the leader.
+                    let leader = world.cluster(id.cluster).leader;
+                    let corrupt = leader.is_some_and(|leader| world.is_corrupt(leader));
+                    let data = &mut world.host_mut(at).data;
+                    *data = data.map(|data| Data { corrupt, ..data });
                     world.seat(at, id, Some(Role::Learner));
+                }
+            }
+            Event::Alarm(cluster) => world.cluster_mut(cluster).alarmed = true,
+            Event::Retry(at) => world.host_mut(at).forget_verdict(),
+            Event::Version(id) => {
+                if let Some(next) = world.next_version(id) {
+                    let cluster = world.cluster_mut(id);
+                    (cluster.version, cluster.downgrading) = next;
                 }
             }
             Event::CatchUp(at) => world.host_mut(at).lagging = false,
@@ -115,11 +160,14 @@ impl Scenario {
     /// A launcher that finds data decides at once, asking no one.
     pub(crate) fn boot(&self, world: &mut World, at: At) {
         world.host_mut(at).life = Life::Up;
+        world.host_mut(at).forget_verdict();
         if world.host(at).data.is_some() && world.host(at).ready.is_none() {
             let actor = Actor::Launcher(at);
             let mut seen = Seen::default();
             seen.read(world, actor, None);
-            if let Some(decision) = self.decide(world, actor, &seen) {
+            if let Some(decision) = self.decide(world, actor, &seen)
+                && world.accepts(decision.call)
+            {
                 world.land(decision, Set::NONE, self.ephemeral);
             }
         }

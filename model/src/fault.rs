@@ -5,6 +5,7 @@ use membership::{Damage, Source};
 use crate::Scenario;
 use crate::etcd::{FOREIGN, Id, List, Role, Seat};
 use crate::round::Round;
+use crate::versions::Minor;
 use crate::world::{At, Data, Life, PODS, Process, StatefulSet, Template, World, pods};
 
 /// What a scenario's budgets pay for.
@@ -17,8 +18,11 @@ pub enum Kind {
     Wipe,
     Damage,
     Corruption,
-    /// A corruption for which etcd blames a sound member.
-    Misblame,
+    /// A claim is deleted while its pod runs.
+    Pruning,
+    /// The user asks for the other version of etcd.
+    Version,
+    Hibernate,
     ForeignVolume,
     Election,
     Resize,
@@ -53,10 +57,11 @@ pub enum Fault {
     /// A claim that no pod uses is deleted.
     DeleteClaim(At),
     Damage(At, Damage),
-    Corrupt {
-        at: At,
-        blamed: At,
-    },
+    /// Nobody notices until hashes are compared.
+    Corrupt(At),
+    Prune(At),
+    Version(Minor),
+    Hibernate,
     /// `alone`: the volume is the only voter of its cluster, and so a quorum.
     ForeignVolume {
         at: At,
@@ -86,8 +91,10 @@ impl Fault {
             Fault::Drain(_) => Kind::Drain,
             Fault::Wipe(_) | Fault::DeleteClaim(_) => Kind::Wipe,
             Fault::Damage(..) => Kind::Damage,
-            Fault::Corrupt { at, blamed } if at == blamed => Kind::Corruption,
-            Fault::Corrupt { .. } => Kind::Misblame,
+            Fault::Corrupt(_) => Kind::Corruption,
+            Fault::Prune(_) => Kind::Pruning,
+            Fault::Version(_) => Kind::Version,
+            Fault::Hibernate => Kind::Hibernate,
             Fault::ForeignVolume { .. } => Kind::ForeignVolume,
             Fault::Elect(_) => Kind::Election,
             Fault::Resize(_) => Kind::Resize,
@@ -115,7 +122,7 @@ impl Scenario {
             }
         };
         let has_foreign = world.cluster(FOREIGN).list != List::default();
-        let has_corrupt = world.held().any(|data| data.corrupt);
+        let has_corrupt = world.has_corruption();
         for at in pods() {
             let host = world.host(at);
             let is_up = host.life == Life::Up;
@@ -130,6 +137,10 @@ impl Scenario {
             offer(
                 host.claimed && host.life == Life::Absent,
                 Fault::DeleteClaim(at),
+            );
+            offer(
+                host.life != Life::Absent && host.claim_deleted.is_none(),
+                Fault::Prune(at),
             );
             offer(is_sound, Fault::Damage(at, Damage::Wal));
             offer(is_sound, Fault::Damage(at, Damage::Database));
@@ -151,9 +162,7 @@ impl Scenario {
                     .is_some_and(|leader| leader != at),
                 Fault::Elect(at),
             );
-            for blamed in pods().filter(|blamed| world.serving(*blamed) == Some(cluster)) {
-                offer(is_sound && !has_corrupt, Fault::Corrupt { at, blamed });
-            }
+            offer(is_sound && !has_corrupt, Fault::Corrupt(at));
         }
         for &size in self.sizes {
             offer(size != world.wanted, Fault::Resize(size));
@@ -173,6 +182,10 @@ impl Scenario {
             offer(template != world.template, Fault::Edit(template));
         }
         offer(world.cluster(world.latest()).quorum.is_some(), Fault::Write);
+        for version in [Minor::Older, Minor::Newer] {
+            offer(version != world.wanted_version, Fault::Version(version));
+        }
+        offer(!world.hibernate, Fault::Hibernate);
         for source in [Source::Backup, Source::Survivor] {
             offer(
                 world.pin().is_some() && world.request.is_none(),
@@ -198,12 +211,16 @@ impl Scenario {
             }
             Fault::DeleteClaim(at) => world.host_mut(at).delete_claim(),
             Fault::Damage(at, damage) => world.damage(at, damage),
-            Fault::Corrupt { at, blamed } => {
+            Fault::Corrupt(at) => {
                 if let Some(data) = &mut world.host_mut(at).data {
                     data.corrupt = true;
                 }
-                world.damage(blamed, Damage::Inconsistent);
             }
+            Fault::Prune(at) => {
+                world.host_mut(at).claim_deleted = world.roster.value.map(|it| it.generation);
+            }
+            Fault::Version(version) => world.wanted_version = version,
+            Fault::Hibernate => world.hibernate = true,
             Fault::ForeignVolume { at, alone } => world.mount_foreign(at, alone),
             Fault::Elect(at) => world.elect(at),
             Fault::Resize(size) => world.wanted = size,

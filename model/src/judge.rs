@@ -1,5 +1,6 @@
 //! The invariants, judged on what is true in the world. Nothing here calls `membership`.
 
+mod copies;
 mod switch;
 
 use crate::Scenario;
@@ -58,10 +59,17 @@ pub fn decision(scenario: &Scenario, world: &World, seen: &Seen, call: Call) -> 
     match call {
         Call::Promote((at, Id { serial, .. })) => {
             let role = Role::Voter;
-            costs_quorum(at, Some(Seat { serial, role })).then_some(Invariant::QuorumKept)
+            let seat = Some(Seat { serial, role });
+            (costs_quorum(at, seat).then_some(Invariant::QuorumKept))
+                .or(copies::tips_the_balance(seen, at, seat).then_some(Invariant::DataKept))
         }
-        Call::Remove((at, _)) if costs_quorum(at, None) => Some(Invariant::QuorumKept),
-        Call::Remove((at, id)) => drops_sound_copy(seen, at, id).then_some(Invariant::DataKept),
+        Call::Remove((at, _), _) if costs_quorum(at, None) => Some(Invariant::QuorumKept),
+        Call::Remove((at, id), is_blamed) => (copies::tips_the_balance(seen, at, None)
+            || (is_blamed && copies::blames_a_sound_copy(seen, at, id)))
+        .then_some(Invariant::DataKept),
+        Call::Hibernate => {
+            copies::depends_on_deleted_claims(world, seen).then_some(Invariant::DataKept)
+        }
         Call::SetAside(_) => {
             let vouched =
                 seen.list.map(|(cluster, _)| cluster) == seen.data.map(|data| data.id.cluster);
@@ -99,9 +107,10 @@ pub fn decision(scenario: &Scenario, world: &World, seen: &Seen, call: Call) -> 
             let id = report.map_or(data, |report| report.data)?.id;
             let now = world.cluster(id.cluster).list;
             let list = seen.list.map_or(now, |(_, list)| list);
+            let loses_data = scenario.ephemeral || seen.deleted_claims.has(at);
             // A learner's pod outlives its deletion long enough to be promoted.
             let list = match seen.list.and(list.role(at, id.serial)) {
-                Some(_) if scenario.ephemeral => list.with(
+                Some(_) if loses_data => list.with(
                     at,
                     Some(Seat {
                         serial: id.serial,
@@ -117,7 +126,7 @@ pub fn decision(scenario: &Scenario, world: &World, seen: &Seen, call: Call) -> 
             }
             let serves = report
                 .is_some_and(|report| matches!(report.phase, Phase::Voter { quorum: true, .. }));
-            if scenario.ephemeral {
+            if loses_data {
                 Some(Invariant::DataKept)
             } else {
                 let is_exempt = list.voters().count() <= 2;
@@ -133,21 +142,10 @@ pub fn decision(scenario: &Scenario, world: &World, seen: &Seen, call: Call) -> 
         | Call::Add(..)
         | Call::HandOver(_)
         | Call::WriteWorkload(..)
+        | Call::Downgrade(..)
+        | Call::WriteTemplate(_)
         | Call::DeleteClaim(..) => None,
     }
-}
-
-/// The member was blamed for another's corruption, and too few sound copies remain without it.
-fn drops_sound_copy(seen: &Seen, at: At, id: Id) -> bool {
-    let data = |at| seen.report(at).and_then(|report| report.data);
-    let is_blamed = data(at).is_some_and(|data| {
-        data.id == id && !data.corrupt && data.damage == Some(membership::Damage::Inconsistent)
-    });
-    is_blamed
-        && seen.list.is_some_and(|(_, list)| {
-            let rest = list.with(at, None);
-            !rest.majority(|other, _| data(other).is_some_and(|data| !data.corrupt))
-        })
 }
 
 /// Judges a call by what is true as it lands.
@@ -194,6 +192,10 @@ pub fn landing(world: &World, call: Call) -> Option<Invariant> {
             let mut dropped = set.replicas..world.replicas();
             (dropped.any(|at| voters.has(at)), Invariant::QuorumKept)
         }
+        Call::Remove((at, id), _) => (
+            copies::leaves_it_to_deleted_claims(world, at, id),
+            Invariant::DataKept,
+        ),
         Call::Promote((at, _)) => (at >= world.granted, Invariant::QuorumKept),
         Call::WriteRoster(sheet, _) => (
             sheet.pin == Some(FOREIGN) && world.holds_our_data(),
@@ -208,7 +210,9 @@ pub fn landing(world: &World, call: Call) -> Option<Invariant> {
         | Call::Join(..)
         | Call::Prepare(_)
         | Call::EndRequest(_)
-        | Call::Remove(_)
+        | Call::Downgrade(..)
+        | Call::WriteTemplate(_)
+        | Call::Hibernate
         | Call::HandOver(_)
         | Call::DeletePod(..) => return None,
     };
@@ -230,11 +234,15 @@ pub fn state(world: &World) -> Option<Invariant> {
 
 /// Nobody has anything left to do, though nothing stands in the way.
 pub fn is_dead_end(scenario: &Scenario, world: &World) -> bool {
-    if !world.rounds.is_empty() || world.meets_spec(scenario.standalone) {
+    if !world.rounds.is_empty() || world.asleep || world.meets_spec(scenario.standalone) {
         return false;
     }
     let cluster = world.latest();
+    // Status then tells the user to grow the cluster, or to replace members.
+    let is_held = world.deleted_claims() != Set::NONE
+        && (world.wanted < 3 || world.replicas() > world.wanted);
     let can_converge = Scenario::repairs(world).next().is_none()
+        && !is_held
         && world.may_prepare()
         && world.template != Template::Broken
         && world.held().all(|data| data.id.cluster != FOREIGN)

@@ -7,6 +7,7 @@
 mod action;
 mod call;
 mod convert;
+mod corruption;
 mod decide;
 mod etcd;
 mod event;
@@ -17,6 +18,7 @@ mod round;
 mod scenario;
 mod sights;
 mod simulation;
+mod versions;
 mod world;
 
 pub mod scenarios;

@@ -8,7 +8,8 @@ use membership::Source;
 use crate::call::Decision;
 use crate::etcd::{Id, List, Role};
 use crate::restore::Ready;
-use crate::world::{At, Data, Life, Object, PODS, Process, Sheet, StatefulSet, World, pods};
+use crate::versions::Minor;
+use crate::world::{At, Data, Life, Object, PODS, Process, Set, Sheet, StatefulSet, World, pods};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Actor {
@@ -22,6 +23,9 @@ pub enum Actor {
     Eviction,
     Rollout,
     Restore,
+    Hibernation,
+    /// The controller, as it gives the StatefulSet's template the spec's version.
+    Template,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +50,7 @@ impl Actor {
             Actor::Steward { .. } => &[List, Reports],
             Actor::Size => &[Workload, Roster, Reports, List],
             Actor::Eviction => &[Roster, Objects, Reports, List],
-            Actor::Rollout => &[Objects, Reports, List],
+            Actor::Rollout | Actor::Hibernation | Actor::Template => &[Objects, Reports, List],
             Actor::Restore => &[Roster, Reports],
         }
     }
@@ -54,7 +58,12 @@ impl Actor {
     pub fn pod(self) -> Option<At> {
         match self {
             Actor::Launcher(at) | Actor::Steward { at, .. } => Some(at),
-            Actor::Size | Actor::Eviction | Actor::Rollout | Actor::Restore => None,
+            Actor::Size
+            | Actor::Eviction
+            | Actor::Rollout
+            | Actor::Restore
+            | Actor::Hibernation
+            | Actor::Template => None,
         }
     }
 }
@@ -74,6 +83,9 @@ pub struct Report {
     pub phase: Phase,
     pub mounted: Option<Sheet>,
     pub ready: Option<Ready>,
+    pub binary: Minor,
+    /// If etcd answers: the version of its data, and whether a downgrade is enabled.
+    pub stored: Option<(Minor, bool)>,
     /// Like `view`, it is filled in only for the restore rule.
     pub log: u8,
     pub view: List,
@@ -100,6 +112,7 @@ pub enum Listing {
         terminating: bool,
         ready: bool,
         has_run: bool,
+        failing: bool,
         /// For the judge alone.
         data: Option<Data>,
     },
@@ -114,6 +127,10 @@ pub struct Seen {
     pub ready: Option<Ready>,
     pub request: Option<(u8, Source)>,
     pub wanted: u8,
+    pub version: Minor,
+    /// By what the controller last saw each voter run.
+    pub has_older_voter: bool,
+    pub deleted_claims: Set,
     pub workload: Object<StatefulSet>,
     pub roster: Object<Sheet>,
     pub claims: u8,
@@ -169,11 +186,17 @@ impl Seen {
                     self.answers[usize::from(at)].get_or_insert_with(|| world.ask(actor, at));
                 }
             }
-            Read::List => self.list = source.map(|cluster| (cluster, world.cluster(cluster).list)),
+            Read::List => {
+                self.list = source.map(|cluster| (cluster, world.cluster(cluster).list));
+                let mut voters = world.cluster(world.latest()).list.voters().iter();
+                self.has_older_voter = self.version == Minor::Older
+                    && voters.any(|at| world.host(at).ran == Minor::Older);
+            }
             // The last read is made together with the decision.
             Read::Views => {}
             Read::Workload => {
                 self.wanted = world.wanted;
+                self.version = world.wanted_version;
                 self.workload = world.workload;
             }
             Read::Roster => {
@@ -186,11 +209,14 @@ impl Seen {
                     let last = pods().rfind(|at| world.host(*at).claimed);
                     self.claims = last.map_or(0, |at| at + 1);
                     self.recorded = world.recorded;
+                    self.deleted_claims = world.deleted_claims();
                 }
             }
             Read::Objects => {
-                if actor == Actor::Rollout {
+                if actor != Actor::Eviction {
                     self.wanted = world.wanted;
+                    self.version = world.wanted_version;
+                    self.deleted_claims = world.deleted_claims();
                     self.recorded = world.pin();
                 }
                 self.listings = std::array::from_fn(|at| world.listing(actor, at as At));
@@ -200,6 +226,12 @@ impl Seen {
 }
 
 impl World {
+    pub fn is_outdated(&self, at: At) -> bool {
+        let host = self.host(at);
+        host.life != Life::Absent
+            && (host.template, host.binary) != (self.template, self.template_version)
+    }
+
     fn side(&self, actor: Actor) -> bool {
         actor.pod().is_some_and(|at| self.host(at).cut)
     }
@@ -212,7 +244,9 @@ impl World {
             | Actor::Size
             | Actor::Eviction
             | Actor::Rollout
-            | Actor::Restore => {
+            | Actor::Restore
+            | Actor::Hibernation
+            | Actor::Template => {
                 self.cluster(*cluster).quorum == Some(self.side(actor))
                     && pods().any(|at| self.serving(at) == Some(*cluster))
             }
@@ -228,6 +262,9 @@ impl World {
                 phase: self.phase(at),
                 mounted: host.mounted,
                 ready: host.ready,
+                binary: host.binary,
+                stored: (self.running(at))
+                    .map(|id| (host.stored, self.cluster(id.cluster).downgrading)),
                 log: if actor == Actor::Restore { host.log } else { 0 },
                 view: if actor == Actor::Restore {
                     host.view
@@ -271,10 +308,11 @@ impl World {
         }
         (host.life != Life::Absent).then(|| Listing::Pod {
             uid: host.uid,
-            outdated: host.template != self.template,
+            outdated: self.is_outdated(at),
             terminating: host.doomed,
             ready: self.serving(at).is_some(),
             has_run: host.life != Life::Stuck,
+            failing: self.is_too_new(at),
             data: host.data,
         })
     }

@@ -9,6 +9,7 @@ use crate::action::Action;
 use crate::fault::{Fault, Kind};
 use crate::judge::{self, Invariant};
 use crate::round::Actor;
+use crate::versions::Minor;
 use crate::world::{Life, World, pods};
 
 /// Far above any scenario's size. It ends a check of rules that never stop making new states.
@@ -41,6 +42,11 @@ pub struct Scenario {
     pub(crate) standalone: bool,
     pub(crate) ephemeral: bool,
     pub(crate) evicts: bool,
+    /// The steward reads the members' versions.
+    pub(crate) versioned: bool,
+    pub(crate) first_version: Minor,
+    /// A member that fails etcd's check at start stays down, and gives no hash.
+    pub(crate) last_release: bool,
     /// The restore rule runs.
     pub(crate) restores: bool,
     pub(crate) automatic: bool,
@@ -113,6 +119,10 @@ impl Scenario {
     pub(crate) fn first_world(&self) -> World {
         let mut world = World {
             wanted: self.sizes[0],
+            wanted_version: self.first_version,
+            template_version: self.first_version,
+            told_to_found: self.standalone,
+            last_release: self.last_release,
             counts_logs: self.restores,
             ..World::default()
         };
@@ -145,6 +155,7 @@ impl Scenario {
             Actor::Eviction => Slow::Eviction,
             Actor::Rollout => Slow::Rollout,
             Actor::Restore => Slow::Restore,
+            Actor::Hibernation | Actor::Template => return false,
         })
     }
 

@@ -6,6 +6,7 @@ use crate::fault::Fault;
 use crate::fault::Kind::*;
 use crate::scenario::{Scenario, Slow};
 use crate::sights::*;
+use crate::versions::Minor;
 use crate::world::Template;
 
 pub(crate) const BASE: Scenario = Scenario {
@@ -17,6 +18,9 @@ pub(crate) const BASE: Scenario = Scenario {
     standalone: false,
     ephemeral: false,
     evicts: false,
+    versioned: false,
+    first_version: Minor::Newer,
+    last_release: false,
     restores: false,
     automatic: false,
     from_backup: false,
@@ -58,13 +62,20 @@ scenarios! {
         standalone: true,
         budgets: &[(1, &[Wipe]), (1, &[Cut, StaleReport, ForeignVolume])],
         slow: &[Slow::Launcher],
-        sights: &[RECOVERED, REFOUNDED, REPLACED, FOREIGN_BESIDE_OURS],
+        sights: &[RECOVERED, REPLACED, FOREIGN_BESIDE_OURS],
     }
     STANDALONE_RESIZING {
         sizes: &[3, 5],
         standalone: true,
         budgets: &[(2, &[Resize]), (2, &[Wipe, Cut, StaleRoster])],
         sights: &[RECOVERED, FIVE_VOTERS, REPLACED],
+    }
+    /// No pin, and a roster of one that names no witness.
+    STANDALONE_OF_ONE {
+        standalone: true,
+        prelude: &[Fault::Resize(1)],
+        budgets: &[(1, &[Wipe]), (1, &[Cut])],
+        sights: &[RECOVERED, QUORUM_LOST],
     }
     RECREATION {
         sizes: &[3, 1],
@@ -151,7 +162,7 @@ scenarios! {
         sights: &[RECOVERED, STRAYED],
     }
     BAD_VOLUMES {
-        budgets: &[(2, &[Wipe, Damage, Corruption, Misblame, ForeignVolume])],
+        budgets: &[(2, &[Wipe, Damage, Corruption, ForeignVolume])],
         slow: &[Slow::Launcher],
         sights: &[RECOVERED, QUORUM_LOST, FOREIGN_BESIDE_OURS],
     }
@@ -285,15 +296,126 @@ scenarios! {
 }
 
 scenarios! {
+    /// The scenarios in which a member's data is corrupt.
+    CORRUPTION:
+
+    CORRUPT_LEADER {
+        prelude: &[Fault::Corrupt(0)],
+        budgets: &[(2, &[Crash, Wipe, Election])],
+        sights: &[CORRUPT_LEADER_REPLACED],
+    }
+    CORRUPT_LEADER_UNDER_THE_LAST_RELEASE {
+        last_release: true,
+        prelude: &[Fault::Corrupt(0)],
+        budgets: &[(2, &[Crash])],
+        sights: &[CORRUPT_LEADER_REPLACED, SOUND_COPY_BLAMED],
+    }
+    CORRUPT_LEADER_OF_FIVE {
+        sizes: &[5],
+        last_release: true,
+        prelude: &[Fault::Corrupt(0), Fault::Crash(4)],
+        sights: &[CORRUPT_LEADER_REPLACED, SOUND_COPY_BLAMED],
+    }
+    CORRUPTION_WHILE_RESIZING {
+        sizes: &[3, 1, 4],
+        budgets: &[(1, &[Resize]), (1, &[Corruption]), (1, &[Crash])],
+        sights: &[RECOVERED, CORRUPT_LEADER_REPLACED, CORRUPTION_COPIED],
+    }
+    CORRUPTION_WHILE_REPLACING {
+        prelude: &[Fault::Wipe(2)],
+        budgets: &[(1, &[Corruption])],
+        sights: &[RECOVERED, CORRUPTION_COPIED],
+    }
+    CORRUPTION_BESIDE_A_DEAD_NODE {
+        evicts: true,
+        prelude: &[Fault::Corrupt(0), Fault::PowerOff(2)],
+        sights: &[CORRUPT_LEADER_REPLACED],
+    }
+}
+
+scenarios! {
+    /// The scenarios of upgrades and downgrades. A second change of version calls the first off.
+    VERSIONS:
+
+    DOWNGRADE {
+        sizes: &[3, 4],
+        versioned: true,
+        prelude: &[Fault::Version(Minor::Older)],
+        budgets: &[(1, &[Wipe, Resize, Crash, Drain, Version])],
+        sights: &[DOWNGRADED, UPGRADED, JOIN_DURING_A_DOWNGRADE],
+    }
+    EPHEMERAL_DOWNGRADE {
+        sizes: &[3, 4],
+        versioned: true,
+        ephemeral: true,
+        prelude: &[Fault::Version(Minor::Older)],
+        budgets: &[(1, &[Wipe, Resize, Crash, Version])],
+        sights: &[DOWNGRADED, UPGRADED, JOIN_DURING_A_DOWNGRADE],
+    }
+    UPGRADE {
+        sizes: &[3, 4],
+        versioned: true,
+        first_version: Minor::Older,
+        prelude: &[Fault::Version(Minor::Newer)],
+        budgets: &[(1, &[Wipe, Resize, Crash, Drain, Version])],
+        sights: &[DOWNGRADED, UPGRADED],
+    }
+    EPHEMERAL_UPGRADE {
+        sizes: &[3, 4],
+        versioned: true,
+        ephemeral: true,
+        first_version: Minor::Older,
+        prelude: &[Fault::Version(Minor::Newer)],
+        budgets: &[(1, &[Wipe, Resize, Crash, Version])],
+        sights: &[DOWNGRADED, UPGRADED],
+    }
+    DOWNGRADE_WITH_A_WIPE_AND_A_DRAIN {
+        versioned: true,
+        prelude: &[Fault::Version(Minor::Older)],
+        budgets: &[(1, &[Wipe]), (1, &[Drain])],
+        sights: &[DOWNGRADED, TOO_NEW],
+    }
+    VERSIONS_OF_ONE {
+        sizes: &[1, 2],
+        versioned: true,
+        prelude: &[Fault::Version(Minor::Older)],
+        budgets: &[(2, &[Version]), (1, &[Resize, Crash])],
+        sights: &[DOWNGRADED, UPGRADED],
+    }
+}
+
+scenarios! {
+    /// The scenarios in which claims are deleted while their pods run. A drain of such a pod is
+    /// also how a user replaces its member.
+    DELETED_CLAIMS:
+
+    ROLLOUT_ON_DELETED_CLAIMS {
+        prelude: &[Fault::Prune(0), Fault::Prune(1), Fault::Prune(2), Fault::Edit(Template::Second)],
+        budgets: &[(1, &[Crash])],
+        sights: &[ROLLED_OUT, CLAIMS_REPLACED],
+    }
+    ROLLOUT_ON_THE_ONLY_CLAIM {
+        sizes: &[1, 2, 3],
+        prelude: &[Fault::Prune(0), Fault::Edit(Template::Second)],
+        budgets: &[(2, &[Resize])],
+        sights: &[ROLLED_OUT, CLAIMS_REPLACED],
+    }
+    HIBERNATION_ON_DELETED_CLAIMS {
+        prelude: &[Fault::Prune(0), Fault::Prune(1), Fault::Hibernate],
+        budgets: &[(1, &[Drain])],
+        sights: &[HIBERNATED],
+    }
+    SHRINK_ON_DELETED_CLAIMS {
+        sizes: &[3, 1, 2],
+        budgets: &[(1, &[Pruning]), (1, &[Resize]), (1, &[Drain])],
+        sights: &[RECOVERED, REPLACED],
+    }
+}
+
+scenarios! {
     /// The scenarios that break an invariant for want of something that no rule can know.
     LIMITS:
 
-    /// No pin, and a roster of one that names no witness.
-    STANDALONE_SHRUNK_TO_ONE {
-        standalone: true,
-        prelude: &[Fault::Resize(1)],
-        budgets: &[(1, &[Wipe]), (1, &[Cut])],
-    }
     /// The roster is the only record that a claim's deletion may be on its way.
     ROSTER_DELETED_DURING_AN_EVICTION {
         evicts: true,

@@ -6,7 +6,8 @@ use crate::call::Call;
 use crate::etcd::{FOREIGN, Role};
 use crate::round::{Actor, Round};
 use crate::scenario::{Scenario, Sight};
-use crate::world::{Life, Template, World, pods};
+use crate::versions::Minor;
+use crate::world::{Life, Set, Template, World, pods};
 
 impl World {
     /// The voters are the wanted pods, each of them serves, and nothing is left over.
@@ -18,12 +19,16 @@ impl World {
             if at < self.wanted {
                 self.serving(at) == Some(cluster)
                     && host.template == self.template
+                    && host.binary == self.wanted_version
                     && host.mounted == self.roster.value
             } else {
                 list.at(at).is_none() && (standalone || host.life == Life::Absent)
             }
         };
         pods().all(is_right)
+            && self.cluster(cluster).version == self.wanted_version
+            && !self.cluster(cluster).downgrading
+            && !self.differs(cluster, |_| true)
             && self.roster.value.is_some_and(|sheet| {
                 sheet.size == self.wanted
                     && sheet.eviction.is_none()
@@ -142,3 +147,48 @@ pub const OLD_QUORUM_BESIDE_NEW: Sight = (
         world.is_replaced(1) && has_quorum(1) && has_quorum(world.latest())
     },
 );
+
+pub const CORRUPT_LEADER_REPLACED: Sight = (
+    "the first leader is replaced, and no corrupt copy is left",
+    |_, world| world.host(0).serials > 1 && !world.has_corruption() && world.meets_spec(false),
+);
+
+pub const CORRUPTION_COPIED: Sight = ("a joiner has copied a corrupt leader", |_, world| {
+    world.held().filter(|data| data.corrupt).count() > 1
+});
+
+pub const SOUND_COPY_BLAMED: Sight = ("etcd keeps a sound member from starting", |_, world| {
+    (world.held()).any(|data| !data.corrupt && data.damage == Some(Damage::Inconsistent))
+});
+
+pub const DOWNGRADED: Sight = (
+    "the cluster meets its spec on the older etcd",
+    |_, world| world.wanted_version == Minor::Older && world.meets_spec(false),
+);
+
+pub const UPGRADED: Sight = (
+    "the cluster meets its spec on the newer etcd",
+    |_, world| world.wanted_version == Minor::Newer && world.meets_spec(false),
+);
+
+pub const JOIN_DURING_A_DOWNGRADE: Sight = (
+    "a learner is added while a downgrade is enabled",
+    |_, world| {
+        let cluster = world.cluster(world.latest());
+        cluster.downgrading && cluster.list.learner().is_some()
+    },
+);
+
+pub const TOO_NEW: Sight = ("an older etcd finds newer data", |_, world| {
+    world.held().any(|data| data.damage == Some(Damage::TooNew))
+});
+
+pub const CLAIMS_REPLACED: Sight = (
+    "the spec is met, and no deleted claim is left",
+    |_, world| world.deleted_claims() == Set::NONE && world.meets_spec(false),
+);
+
+pub const HIBERNATED: Sight = ("no pod is left, and a quorum of volumes is", |_, world| {
+    world.hosts.iter().all(|host| host.life == Life::Absent)
+        && world.has_intact_quorum(world.latest(), Set::NONE)
+});

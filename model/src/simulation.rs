@@ -77,10 +77,28 @@ const EPHEMERAL: Scenario = Scenario {
     ..MANAGED
 };
 
-/// With a size below 3, pod 0 has too few witnesses: see `scenarios::STANDALONE_SHRUNK_TO_ONE`.
+const CHANGING_VERSION: Scenario = Scenario {
+    name: "while the version changes",
+    sizes: &[3, 4, 5],
+    running: true,
+    versioned: true,
+    budgets: &[
+        DELAYS,
+        OUTAGES,
+        (2, &[Kind::Wipe, Kind::Damage]),
+        (6, &[Kind::Resize, Kind::Version]),
+    ],
+    ..MANAGED
+};
+
+const EPHEMERAL_CHANGING_VERSION: Scenario = Scenario {
+    name: "while the version changes on ephemeral storage",
+    ephemeral: true,
+    ..CHANGING_VERSION
+};
+
 const STANDALONE: Scenario = Scenario {
     name: "without a controller",
-    sizes: &[3, 4, 5],
     standalone: true,
     evicts: false,
     budgets: &[DELAYS, OUTAGES, LOSSES, (4, &[Kind::Resize])],
@@ -130,7 +148,17 @@ impl fmt::Display for Failure {
 }
 
 pub fn simulate(rules: Rules, seed: u64) -> Result<Ending, Box<Failure>> {
-    let scenario = [MANAGED, MANAGED, EPHEMERAL, STANDALONE][(seed % 4) as usize].under(rules);
+    let settings = [
+        MANAGED,
+        MANAGED,
+        MANAGED,
+        MANAGED,
+        EPHEMERAL,
+        STANDALONE,
+        CHANGING_VERSION,
+        EPHEMERAL_CHANGING_VERSION,
+    ];
+    let scenario = settings[seed as usize % settings.len()].under(rules);
     let mut run = Run {
         world: scenario.first_world(),
         scenario,
@@ -261,7 +289,8 @@ impl Run {
             Fault::Wipe(at)
             | Fault::DeleteClaim(at)
             | Fault::Damage(at, _)
-            | Fault::Corrupt { at, .. }
+            | Fault::Corrupt(at)
+            | Fault::Prune(at)
             | Fault::ForeignVolume { at, .. } => spares(at),
             Fault::Drain(at) if self.scenario.ephemeral => spares(at),
             // See `scenarios::ROSTER_DELETED_DURING_AN_EVICTION`.
@@ -279,6 +308,8 @@ impl Run {
             | Fault::DeleteWorkload
             | Fault::Scale(_)
             | Fault::Write
+            | Fault::Version(_)
+            | Fault::Hibernate
             | Fault::Ask(_) => true,
         }
     }

@@ -7,6 +7,7 @@ use crate::etcd::{Cluster, FOREIGN, Id, List};
 use crate::judge::Invariant;
 use crate::restore::{Ready, Task};
 use crate::round::Round;
+use crate::versions::Minor;
 
 pub const PODS: usize = 5;
 
@@ -118,7 +119,13 @@ pub struct Host {
     pub claimed: bool,
     /// The claim's UID.
     pub claim: u8,
+    /// The claim goes with the pod. This is the roster's generation at its deletion.
+    pub claim_deleted: Option<u8>,
     pub data: Option<Data>,
+    /// The version of the pod's etcd, the one that its data is written for, and the last that ran.
+    pub binary: Minor,
+    pub stored: Minor,
+    pub ran: Minor,
     pub etcd: Process,
     /// The member list as this member has applied it.
     pub view: List,
@@ -143,6 +150,7 @@ pub struct Sheet {
     /// A bit for each replaced cluster.
     pub replaced: u8,
     pub task: Option<Task>,
+    pub version: Minor,
 }
 
 impl Sheet {
@@ -192,6 +200,16 @@ impl<T> Default for Object<T> {
 pub struct World {
     /// The spec's `clusterSize`.
     pub wanted: u8,
+    /// The spec's `version`, and that of the StatefulSet's template.
+    pub wanted_version: Minor,
+    pub template_version: Minor,
+    /// The spec's `hibernate`, and whether the controller has carried it out.
+    pub hibernate: bool,
+    pub asleep: bool,
+    /// Without a controller: the user's order to found, which is given once.
+    pub told_to_found: bool,
+    /// The members' launchers are those of the last release, though the steward is not.
+    pub last_release: bool,
     pub template: Template,
     pub roster: Object<Sheet>,
     pub workload: Object<StatefulSet>,
@@ -243,6 +261,10 @@ impl World {
         self.hosts.iter().filter_map(|host| host.data)
     }
 
+    pub fn deleted_claims(&self) -> Set {
+        Set::of(|at| self.host(at).claim_deleted.is_some())
+    }
+
     pub fn holds_our_data(&self) -> bool {
         self.held().any(|data| data.id.cluster != FOREIGN)
     }
@@ -268,12 +290,20 @@ impl Host {
         matches!(self.life, Life::Up | Life::Terminating)
     }
 
+    /// What etcd said of the data at a start is kept only in the launcher's memory.
+    pub fn forget_verdict(&mut self) {
+        if let Some(data) = &mut self.data {
+            (data.damage).take_if(|it| matches!(it, Damage::Inconsistent | Damage::TooNew));
+        }
+    }
+
     pub fn erase(&mut self) {
         self.data = None;
         self.etcd = Process::Stopped;
         self.view = List::default();
         self.lagging = false;
         self.log = 0;
+        self.stored = Minor::default();
     }
 
     /// The whole volume is lost.
@@ -285,6 +315,7 @@ impl Host {
     pub fn delete_claim(&mut self) {
         self.wipe();
         self.claimed = false;
+        self.claim_deleted = None;
         self.claim = self.claim.wrapping_add(1);
     }
 
@@ -298,7 +329,8 @@ impl Host {
         self.template = Template::default();
         self.mounted = None;
         self.etcd = Process::Stopped;
-        if ephemeral {
+        self.binary = Minor::default();
+        if ephemeral || self.claim_deleted.is_some() {
             self.delete_claim();
         }
     }

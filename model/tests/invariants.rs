@@ -9,19 +9,25 @@ use model::{Ending, Invariant, Scenario, simulate};
 
 const SEEDS: u64 = 10_000;
 
+/// `MODEL_SCENARIO` picks those whose name begins with it.
+fn is_chosen(scenario: &Scenario) -> bool {
+    env::var("MODEL_SCENARIO")
+        .ok()
+        .is_none_or(|start| scenario.name.starts_with(&start))
+}
+
 fn assert_safe(scenarios: &[Scenario]) {
-    for scenario in scenarios {
+    let mut failures = Vec::new();
+    for scenario in scenarios.iter().filter(|it| is_chosen(it)) {
         let (name, outcome) = (scenario.name, scenario.check());
         if let Some(counterexample) = outcome.counterexample {
-            panic!("in {name}, {counterexample}");
+            failures.push(format!("in {name}, {counterexample}"));
+        } else if !outcome.unseen.is_empty() {
+            failures.push(format!("{name} never reaches: {:?}", outcome.unseen));
         }
-        assert!(
-            outcome.unseen.is_empty(),
-            "{name} never reaches: {:?}",
-            outcome.unseen
-        );
         println!("{name}: {} states", outcome.states);
     }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
 #[test]
@@ -35,6 +41,21 @@ fn no_restore_or_recovery_breaks_an_invariant() {
 }
 
 #[test]
+fn a_corrupt_minority_never_prevails() {
+    assert_safe(CORRUPTION);
+}
+
+#[test]
+fn a_change_of_version_ends_and_can_be_called_off() {
+    assert_safe(VERSIONS);
+}
+
+#[test]
+fn deleted_claims_take_no_quorum_along() {
+    assert_safe(DELETED_CLAIMS);
+}
+
+#[test]
 #[ignore = "too slow for every commit"]
 fn no_state_within_wider_bounds_breaks_an_invariant() {
     assert_safe(WIDE);
@@ -44,7 +65,6 @@ fn no_state_within_wider_bounds_breaks_an_invariant() {
 #[test]
 fn what_is_not_promised_does_happen() {
     let cases = [
-        (STANDALONE_SHRUNK_TO_ONE, Invariant::OneCluster),
         (ROSTER_DELETED_DURING_AN_EVICTION, Invariant::DataKept),
         (SCALED_BY_HAND_DURING_A_SHRINK, Invariant::NoDeadEnd),
     ];
@@ -130,7 +150,13 @@ fn check_for(guard: Guard) -> Check {
         RestartOutOfTurnOnlyIdle | RestartAwaitsResize | RestartKeepsQuorum => {
             Breaks(QuorumKept, ROLLOUT_WHILE_RESIZING)
         }
-        SetAsideOnlyIfUnlisted | BlameNeedsMajority => Breaks(DataKept, BAD_VOLUMES),
+        SetAsideOnlyIfUnlisted => Breaks(DataKept, BAD_VOLUMES),
+        FoundOnlyOnOrder => Breaks(OneCluster, STANDALONE_OF_ONE),
+        BlameNeedsMajority => Breaks(DataKept, CORRUPT_LEADER_UNDER_THE_LAST_RELEASE),
+        ResizeAwaitsHashes => Breaks(DataKept, CORRUPT_LEADER),
+        JoinAwaitsDowngrade | JoinCancelsDowngrade => Breaks(NoDeadEnd, DOWNGRADE),
+        HibernationKeepsData => Breaks(DataKept, HIBERNATION_ON_DELETED_CLAIMS),
+        ShrinkKeepsData => Breaks(DataKept, SHRINK_ON_DELETED_CLAIMS),
         SetAsideOnlyOwnCluster | SetAsideAwaitsPin => {
             Breaks(DataKept, RECREATION_WITH_FOREIGN_CLAIM)
         }

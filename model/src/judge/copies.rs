@@ -1,0 +1,58 @@
+//! Invariant 4 where some copies of the data are corrupt, or are on deleted claims.
+
+use crate::etcd::{Id, List, Role, Seat};
+use crate::round::{Phase, Seen};
+use crate::world::{At, Set, World};
+
+/// The voters that gave a hash, or would have, and whose data is corrupt or is not.
+fn copies(seen: &Seen, list: List, corrupt: bool) -> Set {
+    Set::of(|at| {
+        let report = seen.report(at);
+        let runs = report
+            .is_some_and(|it| matches!(it.phase, Phase::Voter { .. } | Phase::Learner { .. }));
+        report.and_then(|it| it.data).is_some_and(|data| {
+            runs && data.corrupt == corrupt && list.role(at, data.id.serial) == Some(Role::Voter)
+        })
+    })
+}
+
+/// With this seat changed, corrupt copies outnumber sound ones, which they did not before.
+pub fn tips_the_balance(seen: &Seen, at: At, seat: Option<Seat>) -> bool {
+    let are_more = |list| copies(seen, list, true).count() > copies(seen, list, false).count();
+    (seen.list).is_some_and(|(_, list)| !are_more(list) && are_more(list.with(at, seat)))
+}
+
+/// A sound voter is removed as inconsistent. That is excused if the corrupt are a majority, or if
+/// it gives no hash and the voters that do are a majority and all sound.
+pub fn blames_a_sound_copy(seen: &Seen, at: At, id: Id) -> bool {
+    let Some((_, list)) = seen.list else {
+        return false;
+    };
+    let data = seen.report(at).and_then(|it| it.data);
+    let (sound, corrupt) = (copies(seen, list, false), copies(seen, list, true));
+    let is_majority = |set: Set| list.majority(|at, _| set.has(at));
+    data.is_some_and(|it| it.id == id && !it.corrupt)
+        && list.role(at, id.serial) == Some(Role::Voter)
+        && !is_majority(corrupt)
+        && (sound.has(at) || corrupt != Set::NONE || !is_majority(sound))
+}
+
+/// The claims that the round saw as deleted would take the quorum along.
+pub fn depends_on_deleted_claims(world: &World, seen: &Seen) -> bool {
+    seen.deleted_claims != Set::NONE
+        && !world.has_intact_quorum(world.latest(), seen.deleted_claims)
+}
+
+/// A surplus voter with intact data leaves, and most of those that stay are on claims that were
+/// deleted before the roster was written.
+pub fn leaves_it_to_deleted_claims(world: &World, leaving: At, id: Id) -> bool {
+    let Some(sheet) = world.roster.value else {
+        return false;
+    };
+    let was_deleted =
+        |at: &At| (world.host(*at).claim_deleted).is_some_and(|it| it < sheet.generation);
+    leaving >= sheet.size
+        && world.role(leaving, id) == Some(Role::Voter)
+        && world.serving(leaving).is_some()
+        && (0..sheet.size).filter(was_deleted).count() * 2 >= sheet.size.into()
+}
