@@ -66,7 +66,8 @@ pub struct EtcdClusterSpec {
     /// etcd's own users and roles.
     pub auth: Option<Auth>,
     /// etcd's flags, without dashes, such as heartbeat-interval: 200. Those listed here are the
-    /// launcher's. A flag that the version does not know holds the change back.
+    /// launcher's. A size may be a quantity, such as 8Gi. A flag or a value that etcd would reject
+    /// is not rolled out.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "free_form::config")]
     pub config: BTreeMap<String, Value>,
