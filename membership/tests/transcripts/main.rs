@@ -8,10 +8,12 @@
 //! | Line | Meaning |
 //! |---|---|
 //! | `cluster 3` | cluster `c1`, pinned and settled: voters `a0` to `a2`, and pod 0 leads |
-//! | `roster size=5 pin=c1 seed=0 evict=2:a2` | writes the next roster; `none` unsets a field |
+//! | `roster size=5 pin=c1 seed=0 evict=2:a2 etcd=3.5.21` | writes the next roster; `none` unsets a field |
 //! | `mount 0 1` | these pods, or all, see the latest roster |
 //! | `pod 1,2 STATE` | `silent`, `empty`, `unusable`, `holds ID`, `voter ID`, `learner ID APPLIED`, `damaged KIND [ID]`; an ID of another cluster is `c2/a0` |
-//! | `etcd 1 STATE` | `starting`, `stopping`, `leading` or `quorumless` |
+//! | `etcd 1 STATE` | `starting`, `stopping`, `leading`, `following` or `quorumless` |
+//! | `hash 1 77` | the hash of the pod's keys |
+//! | `binary 0,1 3.5.21` | the version of etcd in these pods |
 //! | `member ID POD ROLE` | lists a `voter`, `learner` or `vacant` learner; POD may be `none` |
 //! | `unlist ID` | someone removes the member |
 //! | `quorum lost`, `quorum c1` | whether a linearizable list can be read, and of which cluster |
@@ -21,7 +23,7 @@
 //! | `kubelet 0,1 outdated ready ...` | sets those of `outdated`, `terminating`, `ready`, `ran`, `failing` and `stranded` |
 //! | `request Survivor c1 2`, `request none` | the open EtcdRestore: its source, `replaces` and member |
 //! | `prepared 1 c2` | the pod has prepared this cluster for the roster's order, until its next `pod` line |
-//! | `log 1 90` | without a quorum, the pod reports this commit index and the present member list; with `unlisted`, status does not have it as a voter |
+//! | `log 1 90` | without a quorum, the pod reports this last index and the present member list; `commit=80` and `term=3` say more; with `unlisted`, status does not have it as a voter |
 //! | `set KEY=VALUE ...` | any other input: see `World::set` |
 //! | `start POD`, `steward`, `size`, `eviction`, `rollout`, `hibernate`, `restore`, `ready POD`, `live FACTS` | the questions |
 

@@ -1,4 +1,4 @@
-//! A plain StatefulSet with a managed cluster's flags, and the shortest scripts that change its
+//! A plain StatefulSet with TLS and etcd's defaults, and the shortest scripts that change its
 //! members. They use no learner, check nothing, and wait only for what etcd and Kubernetes impose.
 
 use e2e::prelude::*;
@@ -7,7 +7,6 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
-use membership::upkeep::LARGEST_QUOTA;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
 /// A pod reads the members to start with from a ConfigMap, which the scripts keep current.
@@ -35,9 +34,6 @@ pub fn manifest(cluster: &Cluster) -> Result<Value> {
     let others = [
         "--peer-skip-client-san-verification=true".into(),
         format!("--peer-cert-allowed-hostname={}", cluster.fqdn(0)),
-        "--feature-gates=InitialCorruptCheck=true,CompactHashCheck=true".into(),
-        format!("--quota-backend-bytes={LARGEST_QUOTA}"),
-        "--auto-compaction-retention=1h".into(),
     ];
     etcd["command"] = given.chain(tls).chain(others).collect();
     etcd["envFrom"] = json!([{"configMapRef": {"name": name}}]);
