@@ -60,11 +60,9 @@ impl Auth {
                 within(DEADLINE, client.user_add("root", password, None)).await?;
             }
             Root::PasswordHash(hash) => {
-                within(
-                    DEADLINE,
-                    proto::add_user(self.channel.clone(), "root", hash),
-                )
-                .await?;
+                within(DEADLINE, client.user_add("root", "replaced at once", None)).await?;
+                let channel = self.channel.clone();
+                within(DEADLINE, proto::set_password_hash(channel, "root", hash)).await?;
             }
         }
         ignoring(

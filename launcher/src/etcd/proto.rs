@@ -1,5 +1,5 @@
 //! The calls that etcd-client 0.21 lacks: a linearizable member list, the auth status, a token for
-//! a channel of our own, a user with a hashed password, and a snapshot whose chunks are not copied.
+//! a channel of our own, a hashed password, and a snapshot whose chunks are not copied.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
@@ -65,13 +65,10 @@ struct AuthenticateResponse {
 
 #[derive(Clone, Message)]
 #[prost(skip_debug)]
-struct UserAddRequest {
+struct ChangePasswordRequest {
     #[prost(string, tag = "1")]
     name: String,
-    /// Present and empty: the user may have a password.
-    #[prost(message, optional, tag = "3")]
-    options: Option<()>,
-    #[prost(string, tag = "4")]
+    #[prost(string, tag = "3")]
     hashed_password: String,
 }
 
@@ -107,13 +104,17 @@ pub async fn authenticate(channel: Channel, name: &str, password: &str) -> Resul
     Ok(response.token)
 }
 
-pub async fn add_user(channel: Channel, name: &str, password_hash: &[u8]) -> Result<(), Status> {
-    let request = UserAddRequest {
+/// Only this call takes a hash. UserAdd replaces one with that of the password beside it, even an empty one.
+pub async fn set_password_hash(
+    channel: Channel,
+    name: &str,
+    password_hash: &[u8],
+) -> Result<(), Status> {
+    let request = ChangePasswordRequest {
         name: name.to_owned(),
-        options: Some(()),
         hashed_password: BASE64_STANDARD.encode(password_hash),
     };
-    call(channel, "/etcdserverpb.Auth/UserAdd", request).await
+    call(channel, "/etcdserverpb.Auth/UserChangePassword", request).await
 }
 
 pub async fn snapshot(channel: Channel) -> Result<Snapshot, Status> {

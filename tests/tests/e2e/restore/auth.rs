@@ -61,6 +61,8 @@ fn auth_that_was_turned_on_by_hand_outlasts_a_restore() {
         root.ready().await?;
         call(root.client(0).await?.put("key", "", None)).await?;
 
+        ensure!(demo.clone().with_login("root", "").client(0).await.is_err());
+
         // Now only status knows.
         ensure!(demo.object().await?["status"]["authEnabled"] == true);
         demo.lose_volume(0).await?;
