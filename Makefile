@@ -21,7 +21,7 @@ release: ## write the images, the plugin, the chart, the install file and checks
 publish: ## push the images and the chart in dist/release [REGISTRY=..]
 	@scripts/publish
 
-manifests: ## regenerate the install file, the CRDs, the chart and the PrometheusRule
+manifests: ## regenerate the install file, the CRDs, the PrometheusRule and the chart's copies of them
 	@scripts/manifests
 
 check: ## format, lint, licences, generated files, unit and model tests
@@ -53,11 +53,8 @@ soak: ## run seeded random faults [FAULTS=200] [SEED=..] [ARGS=--help]
 endurance: ## check that launchers leak nothing under faults, without a lab [ARGS='--minutes 60 --seed N']
 	@exec scripts/endurance $(ARGS)
 
-test-long: ## the end-to-end tests and model checks that do not fit into CI
-	cargo test --locked --workspace --test invariants -- --ignored
-	cargo test --locked --workspace --test archive -- --ignored
-	@scripts/test --long
-	@scripts/test-oldest
+test-long: ## the end-to-end tests and model checks that do not fit into CI [SHARD=1/4]
+	@scripts/test-long
 
 test-guest: ## the lab and both kinds of demo on cgroup v2 under systemd, in QEMU [ARGS=--shell]
 	@scripts/guest $(ARGS)

@@ -85,10 +85,3 @@ need_registry() {
 host_architecture() { uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/'; }
 
 version() { sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml; }
-
-# write_chart CONTROLLER REGISTRY DIR: the chart, with copies of the files that Helm must find inside it.
-write_chart() {
-    rm -rf "$3"
-    "$1" chart --registry "$2" --out "$3"
-    install -D -m 644 -t "$3/files" manifests/monitoring/{rules.yaml,pod-monitors.yaml,dashboard.json}
-}

@@ -53,14 +53,6 @@ enum Command {
         #[arg(long, value_name = "DIR")]
         out: PathBuf,
     },
-    /// Write the Helm chart, but for its files/
-    #[command(hide = true)]
-    Chart {
-        #[arg(long, value_parser = image)]
-        registry: String,
-        #[arg(long)]
-        out: PathBuf,
-    },
 }
 
 fn label(text: &str) -> Result<String, &'static str> {
@@ -112,16 +104,13 @@ fn write(out: &Path, files: Vec<(String, String)>) -> anyhow::Result<()> {
 }
 
 async fn execute(cli: Cli) -> anyhow::Result<()> {
-    match cli.command {
-        Some(Command::Manifests {
-            registry,
-            namespaces,
-            out,
-        }) => return write(&out, manifests::files(&registry, &namespaces)?),
-        Some(Command::Chart { registry, out }) => {
-            return write(&out, manifests::chart::files(&registry)?);
-        }
-        None => {}
+    if let Some(Command::Manifests {
+        registry,
+        namespaces,
+        out,
+    }) = cli.command
+    {
+        return write(&out, manifests::files(&registry, &namespaces)?);
     }
     transport::log::init();
     let resolv_conf = std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default();

@@ -1,9 +1,7 @@
-//! The files that install the controller: plain YAML, and a Helm chart of the same objects.
+//! The files that install the controller. The Helm chart in `manifests/chart` has the same objects.
 
-pub mod chart;
 mod deployment;
 mod rbac;
-mod values;
 
 use serde_json::{Value, json};
 
@@ -62,12 +60,8 @@ fn definitions() -> [Value; 4] {
 }
 
 fn yaml(objects: &[Value]) -> anyhow::Result<String> {
-    Ok(format!("{HEADER}{}", documents(objects)?))
-}
-
-fn documents(objects: &[Value]) -> anyhow::Result<String> {
     let documents: Result<Vec<_>, _> = objects.iter().map(serde_saphyr::to_string).collect();
-    Ok(documents?.join("---\n"))
+    Ok(format!("{HEADER}{}", documents?.join("---\n")))
 }
 
 #[cfg(test)]
