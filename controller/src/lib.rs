@@ -2,31 +2,25 @@
 //!
 //! The controller never talks to etcd. It renders objects, writes the roster and reads reports;
 //! every step that touches membership is decided by the `membership` crate.
+//!
+//! `reconcile` is the EtcdCluster loop. The other modules stand beside it, and only `tasks` imports it.
 
-pub mod api;
 pub mod manifests;
-pub mod names;
 pub mod run;
 
-mod admission;
 mod backups;
 mod config;
 mod jobs;
-mod kubernetes;
-mod lease;
-mod metrics;
-mod pass;
+mod observed;
 mod placement;
 mod pods;
-mod reasons;
 mod reconcile;
-#[cfg(test)]
-mod reference;
 mod render;
-mod reports;
+mod restores;
+mod roster;
+mod runtime;
 mod startup;
 mod status;
 mod tasks;
 mod tls;
 mod versions;
-mod view;

@@ -113,12 +113,9 @@ async fn execute(cli: Cli) -> anyhow::Result<()> {
         return write(&out, manifests::files(&registry, &namespaces)?);
     }
     transport::log::init();
-    let resolv_conf = std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
-    let domain = cli.cluster_domain.unwrap_or_else(|| {
-        run::domain_in(&resolv_conf)
-            .unwrap_or("cluster.local")
-            .into()
-    });
+    let resolv_conf = std::fs::read("/etc/resolv.conf").unwrap_or_default();
+    let domain = (cli.cluster_domain.or_else(|| run::domain_in(&resolv_conf)))
+        .unwrap_or("cluster.local".into());
     run::run(run::Settings {
         launcher_image: cli.launcher_image,
         namespaces: cli.namespaces,

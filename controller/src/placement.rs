@@ -163,7 +163,7 @@ fn holds(rule: &NodeSelectorRequirement, value: Option<&String>) -> bool {
         "In" => listed,
         "NotIn" => !listed,
         "DoesNotExist" => value.is_none(),
-        // Exists, and comparisons: taking a node for a match can only prevent an eviction.
+        // Exists, and comparisons: taking a node for a match can only prevent a dead member's replacement.
         _ => value.is_some(),
     }
 }

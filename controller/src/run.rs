@@ -12,15 +12,15 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-use crate::admission::Admission;
-use crate::kubernetes::cache::{Cache, Caches};
-use crate::kubernetes::nodes::Nodes;
-use crate::lease::Election;
-use crate::metrics::Metrics;
-use crate::reconcile::{Context, Slots};
+use crate::runtime::cache::{Cache, Caches};
+use crate::runtime::concurrency::Limiter;
+use crate::runtime::lease::Election;
+use crate::runtime::metrics::Metrics;
+use crate::runtime::nodes::Nodes;
+use crate::runtime::{Context, Slots};
 use crate::tasks;
 
-const CONCURRENT_EVICTIONS: usize = 3;
+const CONCURRENT_REPLACEMENTS: usize = 3;
 
 pub struct Settings {
     pub launcher_image: String,
@@ -33,7 +33,7 @@ pub struct Settings {
     pub concurrent_rollouts: usize,
 }
 
-/// Runs until SIGTERM or SIGINT. Any pass may be cut off, so there is nothing to drain.
+/// Runs until SIGTERM or SIGINT. Any reconciliation may be cut off, so there is nothing to drain.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,
@@ -54,8 +54,8 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         nodes: Nodes::default(),
         caches: Caches::default(),
         metrics: Metrics::default(),
-        admission: Admission::default(),
-        evictions: Slots::new(CONCURRENT_EVICTIONS),
+        limiter: Limiter::default(),
+        dead_members: Slots::new(CONCURRENT_REPLACEMENTS),
         rollouts: Slots::new(settings.concurrent_rollouts),
     });
     let mut scopes: Vec<_> = settings.namespaces.into_iter().map(Some).collect();
@@ -148,21 +148,17 @@ async fn serve_scope(
 }
 
 /// The cluster domain, from the search path that the kubelet gives a pod.
-pub fn domain_in(resolv_conf: &str) -> Option<&str> {
-    let search = resolv_conf
-        .lines()
-        .filter_map(|line| line.trim().strip_prefix("search"))
-        .next_back()?;
-    let domains: Vec<_> = search
-        .split_whitespace()
-        .map(|domain| domain.trim_end_matches('.'))
-        .collect();
+pub fn domain_in(resolv_conf: &[u8]) -> Option<String> {
+    let (conf, _) = resolv_conf::Config::parse_with_errors(resolv_conf);
+    let search = conf.get_last_search_or_domain();
+    let domains: Vec<_> = search.map(|domain| domain.trim_end_matches('.')).collect();
     // From the end, since the first entry starts with the namespace, which may be `svc` too.
     domains
         .iter()
         .rev()
         .filter_map(|domain| domain.strip_prefix("svc."))
         .find(|rest| domains.contains(rest))
+        .map(String::from)
 }
 
 #[cfg(test)]
@@ -172,10 +168,10 @@ mod tests {
     #[test]
     fn the_domain_comes_only_from_a_pods_search_path() {
         assert_eq!(
-            domain_in("nameserver ::1\nsearch svc.svc.corp.test svc.corp.test corp.test. lan\n"),
-            Some("corp.test")
+            domain_in(b"nameserver ::1\nsearch svc.svc.corp.test svc.corp.test corp.test. lan\n"),
+            Some("corp.test".into())
         );
-        assert_eq!(domain_in("search svc.example.org\n"), None);
-        assert_eq!(domain_in(""), None);
+        assert_eq!(domain_in(b"search svc.example.org\n"), None);
+        assert_eq!(domain_in(b""), None);
     }
 }

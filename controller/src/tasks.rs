@@ -1,4 +1,6 @@
 //! Gives each cluster a task of its own, and another for its backups, so that none waits for another.
+//!
+//! `kube::runtime::Controller` has one queue, so an edit would wait behind the polls of all other clusters.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -11,18 +13,18 @@ use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use crate::admission::Seat;
-use crate::api::EtcdCluster;
-use crate::backups;
-use crate::kubernetes::cache::Cache;
-use crate::kubernetes::store::Key;
-use crate::metrics::Kind;
-use crate::names::Names;
-use crate::reconcile::{self, Context};
+use crate::runtime::cache::Cache;
+use crate::runtime::concurrency::Permit;
+use crate::runtime::metrics::Kind;
+use crate::runtime::store::Key;
+use crate::runtime::{Context, Scope};
+use crate::{backups, reconcile, restores};
+use api::EtcdCluster;
+use api::names::Names;
 
-/// The least time between two passes of one task, which gathers a burst of events into one.
-const BREATH: Duration = Duration::from_millis(20);
-/// For this long after an edit or a restore, the passes that carry it out go ahead of polls.
+/// The least time between two reconciliations of one task, which gathers a burst of events into one.
+const DEBOUNCE: Duration = Duration::from_millis(20);
+/// For this long after an edit or a restore, the reconciliations that carry it out go ahead of polls.
 const EDIT_LASTS: Duration = Duration::from_secs(30);
 
 /// A replica that does not lead only keeps its cache, to start from when it takes over.
@@ -33,7 +35,7 @@ pub async fn dispatch(
     mut node_changes: watch::Receiver<()>,
     mut leading: watch::Receiver<bool>,
 ) {
-    let (mut bells, mut tasks) = (HashMap::<(Key, Kind), Arc<Notify>>::new(), JoinSet::new());
+    let (mut notifiers, mut tasks) = (HashMap::<(Key, Kind), Arc<Notify>>::new(), JoinSet::new());
     let mut running = HashMap::new();
     leading.mark_changed();
     loop {
@@ -46,19 +48,19 @@ pub async fn dispatch(
             }
             Some(ended) = tasks.join_next_with_id() => {
                 // The resource may have been made again just as its task ended.
-                let duty = running.remove(&ended.map_or_else(|panic| panic.id(), |(id, ())| id));
-                duty.into_iter().inspect(|duty| drop(bells.remove(duty))).map(|(key, _)| key).collect()
+                let job = running.remove(&ended.map_or_else(|panic| panic.id(), |(id, ())| id));
+                job.into_iter().inspect(|job| drop(notifiers.remove(job))).map(|(key, _)| key).collect()
             }
             else => return,
         };
-        let duties = keys
+        let jobs = keys
             .iter()
             .flat_map(|key| [Kind::Cluster, Kind::Backups].map(|kind| (key.clone(), kind)));
-        for duty in duties {
-            if let Some(bell) = bells.get(&duty) {
-                bell.notify_one();
-            } else if *leading.borrow() && is_due(&cache, &duty.0, duty.1) {
-                let ((namespace, cluster), kind) = duty.clone();
+        for job in jobs {
+            if let Some(changed) = notifiers.get(&job) {
+                changed.notify_one();
+            } else if *leading.borrow() && is_due(&cache, &job.0, job.1) {
+                let ((namespace, cluster), kind) = job.clone();
                 let span = tracing::info_span!("reconcile", namespace, cluster);
                 let task = Task {
                     names: Names {
@@ -68,13 +70,13 @@ pub async fn dispatch(
                     },
                     context: context.clone(),
                     cache: cache.clone(),
-                    bell: bells.entry(duty.clone()).or_default().clone(),
+                    changed: notifiers.entry(job.clone()).or_default().clone(),
                 };
                 let started = match kind {
-                    Kind::Cluster => tasks.spawn(task.tend_cluster().instrument(span)),
-                    Kind::Backups => tasks.spawn(task.tend_backups().instrument(span)),
+                    Kind::Cluster => tasks.spawn(task.run_cluster().instrument(span)),
+                    Kind::Backups => tasks.spawn(task.run_backups().instrument(span)),
                 };
-                running.insert(started.id(), duty);
+                running.insert(started.id(), job);
             }
         }
     }
@@ -95,7 +97,7 @@ struct Task {
     context: Arc<Context>,
     cache: Arc<Cache>,
     names: Names,
-    bell: Arc<Notify>,
+    changed: Arc<Notify>,
 }
 
 impl Task {
@@ -106,8 +108,8 @@ impl Task {
 
     async fn rest(&self, wait: Duration) {
         let _ = tokio::join!(
-            tokio::time::timeout(wait, self.bell.notified()),
-            tokio::time::sleep(BREATH)
+            tokio::time::timeout(wait, self.changed.notified()),
+            tokio::time::sleep(DEBOUNCE)
         );
     }
 
@@ -132,10 +134,10 @@ impl Task {
     }
 
     /// Looks after one resource until it is gone, or another has taken its name.
-    async fn tend_cluster(self) {
+    async fn run_cluster(self) {
         let uid = self.cluster().and_then(|cluster| cluster.uid());
         let (mut memory, mut edited_at) = (reconcile::Memory::default(), None);
-        tokio::time::sleep(BREATH).await;
+        tokio::time::sleep(DEBOUNCE).await;
         loop {
             let is_edited = || {
                 if self.has_unseen_edit() || self.has_open_restore() {
@@ -143,29 +145,31 @@ impl Task {
                 }
                 edited_at.is_some_and(|at| at.elapsed() < EDIT_LASTS)
             };
-            let seat = self.context.admission.seat(&self.bell, is_edited).await;
+            let permit = self.context.limiter.acquire(&self.changed, is_edited).await;
             let found = self.cluster();
             if !self.is_due(Kind::Cluster) || found.as_ref().and_then(|it| it.uid()) != uid {
                 break;
             }
-            let wait = seat.run(|| self.pass(&seat, found, &mut memory)).await;
+            let wait = permit
+                .run(|| self.reconcile(&permit, found, &mut memory))
+                .await;
             self.rest(wait).await;
         }
         self.context.release(&uid.unwrap_or_default());
     }
 
-    async fn pass(
+    async fn reconcile(
         &self,
-        seat: &Seat,
+        permit: &Permit,
         found: Option<Arc<DeserializeGuard<EtcdCluster>>>,
         memory: &mut reconcile::Memory,
     ) -> Duration {
-        let (context, cache, names) = (&self.context, &self.cache, &self.names);
+        let scope = Scope::new(&self.context, &self.cache, &self.names);
         match found.as_ref().map(|found| &found.0) {
             Some(Ok(cluster)) if cluster.metadata.deletion_timestamp.is_none() => {
                 let start = Instant::now();
-                let wait = reconcile::reconcile(context, seat, cache, names, cluster, memory).await;
-                context.metrics.passed(Kind::Cluster, start.elapsed());
+                let wait = reconcile::reconcile(scope, permit, cluster, memory).await;
+                self.context.metrics.passed(Kind::Cluster, start.elapsed());
                 wait
             }
             Some(Ok(_)) => Duration::MAX,
@@ -176,22 +180,22 @@ impl Task {
                 );
                 Duration::MAX
             }
-            None => reconcile::tend_strays(context, cache, names).await,
+            None => restores::fail_orphans(scope).await,
         }
     }
 
-    async fn tend_backups(self) {
+    async fn run_backups(self) {
         let (context, cache, names) = (&self.context, &self.cache, &self.names);
         let mut memory = backups::Memory::default();
-        tokio::time::sleep(BREATH).await;
+        tokio::time::sleep(DEBOUNCE).await;
         loop {
-            let seat = context.admission.seat(&self.bell, || false).await;
+            let permit = context.limiter.acquire(&self.changed, || false).await;
             if !self.is_due(Kind::Backups) {
                 break;
             }
             let start = Instant::now();
-            let wait = seat
-                .run(|| backups::reconcile(context, cache, names, &mut memory))
+            let wait = permit
+                .run(|| backups::reconcile(Scope::new(context, cache, names), &mut memory))
                 .await;
             context.metrics.passed(Kind::Backups, start.elapsed());
             self.rest(wait).await;

@@ -1,8 +1,8 @@
 //! Which etcd version the pods are to run, judged against what the voters have run.
 
-use membership::{Version, VersionError};
+use membership::{Version, VersionError, downgrade};
 
-use crate::reports::Reports;
+use crate::observed::Reports;
 
 pub const DEFAULT: Version = Version::new(3, 6, 17);
 pub const DEFAULT_REPOSITORY: &str = "gcr.io/etcd-development/etcd";
@@ -48,17 +48,8 @@ pub fn downgrade_wait(target: Version, reports: &Reports) -> Option<String> {
     let Some(list) = &reports.list else {
         return Some(format!("{start}: waiting for a quorum"));
     };
-    let is_prepared = |pod| {
-        // Under an earlier roster, the steward may be about to cancel an earlier downgrade.
-        let told = reports.pods.get(&pod)?.roster.as_ref()?.etcd_version? == target;
-        // Just after an upgrade the data is still the older version's, and about to move on.
-        let (details, minor) = (reports.details.get(&pod)?, target.minor_only());
-        Some(told && details.downgrade_target? == minor && details.storage_version? == minor)
-    };
-    let (all, members) = (list.members.len(), list.members.iter());
-    let prepared = members
-        .filter(|member| member.pod.and_then(is_prepared) == Some(true))
-        .count();
+    let prepared = downgrade::prepared_members(target, list, &reports.pods, &reports.details);
+    let all = list.members.len();
     let cause = reports
         .steward_waiting()
         .map(|cause| format!("; {cause}"))

@@ -5,15 +5,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use futures::future::join_all;
-use membership::alarms::Call;
+use membership::alarms::{AlarmKind, Call};
 use membership::hashes::{Comparison, Hash};
-use membership::{Etcd, MemberId, MemberList, Ordinal, Report};
+use membership::{Etcd, MemberId, MemberList, Ordinal, Report, quorum};
 
-use crate::node::{Node, Run};
+use crate::local::{Local, Run};
 
-/// A member that is in the middle of a compaction can hash differently for a moment.
+/// A member that is in the middle of a compaction can hash differently, and then never twice alike.
 const BEFORE_SECOND_LOOK: Duration = Duration::from_millis(300);
-const SHORTEST_LIFE: Duration = Duration::from_secs(5);
 
 /// A voter whose pod runs that very member, and its revision.
 type Voter = (MemberId, Ordinal, i64);
@@ -46,7 +45,7 @@ fn running(list: &MemberList, reports: &BTreeMap<Ordinal, Report>) -> Vec<Voter>
     voters.collect()
 }
 
-fn attendance(list: &MemberList, reports: &BTreeMap<Ordinal, Report>) -> Vec<(MemberId, bool)> {
+fn answering(list: &MemberList, reports: &BTreeMap<Ordinal, Report>) -> Vec<(MemberId, bool)> {
     let running = running(list, reports);
     let runs = |id| running.iter().any(|(member, ..)| *member == id);
     list.voters().map(|it| (it.id, runs(it.id))).collect()
@@ -60,54 +59,92 @@ impl Comparer {
         reports: &BTreeMap<Ordinal, Report>,
     ) -> Option<&Comparison> {
         let last = self.last.as_ref()?;
-        (Instant::now() < last.until && last.voters == attendance(list, reports))
+        (Instant::now() < last.until && last.voters == answering(list, reports))
             .then_some(&last.comparison)
     }
 
     pub async fn compare(
         &mut self,
-        node: &Node,
+        local: &Local,
         list: &MemberList,
         reports: &BTreeMap<Ordinal, Report>,
     ) -> &Comparison {
         let (voters, started) = (running(list, reports), Instant::now());
-        let mut comparison = Comparison::of(&hashes(node, &voters).await, list);
-        let took = started.elapsed();
+        let is_alarmed = (reports.values().flat_map(|it| &it.details.alarms))
+            .any(|it| *it == AlarmKind::Corrupt.to_string());
+        let first = hashes(local, &voters, list, is_alarmed).await;
+        let (mut comparison, took) = (Comparison::of(&first, list), started.elapsed());
         if comparison.shows_a_difference() {
             tokio::time::sleep(BEFORE_SECOND_LOOK).await;
-            if Comparison::of(&hashes(node, &voters).await, list) == comparison {
+            if hashes(local, &voters, list, is_alarmed).await == first {
                 tracing::warn!(?comparison, "the voters' data differs");
             } else {
                 comparison = Comparison::Inconclusive;
             }
         }
+        let life = match comparison {
+            Comparison::Inconclusive => Duration::from_secs(1),
+            Comparison::Majority { .. } | Comparison::Split => Duration::from_secs(5),
+        };
         let last = self.last.insert(Last {
             comparison,
-            voters: attendance(list, reports),
-            until: Instant::now() + SHORTEST_LIFE.max(20 * took),
+            voters: answering(list, reports),
+            until: Instant::now() + life.max(20 * took),
         });
         &last.comparison
     }
 }
 
-/// etcd gives no fresh hash of a revision that it has compacted to, unless asked for its latest. So
-/// voters that seem to be level are asked for that first.
-async fn hashes(node: &Node, voters: &[Voter]) -> BTreeMap<MemberId, Hash> {
-    let ask = async |revision| -> BTreeMap<MemberId, Hash> {
-        let calls = voters.iter().map(|(member, pod, _)| async move {
-            Some((*member, node.peers.hash(*pod, revision).await.ok()?))
-        });
-        join_all(calls).await.into_iter().flatten().collect()
-    };
-    let reported = voters.iter().map(|(.., revision)| *revision);
-    let lowest = reported.clone().min().unwrap_or(0);
-    if reported.max() == Some(lowest) {
-        let latest = ask(0).await;
+type Hashes = BTreeMap<MemberId, Hash>;
+
+async fn ask(local: &Local, voters: &[Voter], revision: i64) -> Hashes {
+    let calls = voters.iter().map(|(member, pod, _)| async move {
+        Some((*member, local.peers.hash(*pod, revision).await.ok()?))
+    });
+    join_all(calls).await.into_iter().flatten().collect()
+}
+
+/// A compaction hashes what it deletes too, and etcd keeps those hashes. It raises its alarm again
+/// each minute for as long as they differ, even if the wrong value is gone by now.
+async fn hashes(local: &Local, voters: &[Voter], list: &MemberList, is_alarmed: bool) -> Hashes {
+    let current = current_hashes(local, voters, list).await;
+    let is_clean = !Comparison::of(&current, list).shows_a_difference();
+    let compacted = current.values().map(|it| it.compacted).max();
+    if let Some(revision) = compacted.filter(|it| is_alarmed && is_clean && *it > 0) {
+        let kept = ask(local, voters, revision).await;
+        if !Comparison::of(&kept, list).corrupt().is_empty() {
+            return kept;
+        }
+    }
+    current
+}
+
+/// The hashes of a recent revision that as many voters as possible still have.
+async fn current_hashes(local: &Local, voters: &[Voter], list: &MemberList) -> Hashes {
+    let mut reported: Vec<_> = voters.iter().map(|(.., revision)| *revision).collect();
+    reported.sort_by_key(|revision| -revision);
+    let lowest = reported.last().copied().unwrap_or(0);
+    // etcd gives no fresh hash of a revision that it has compacted to, unless asked for its latest.
+    if reported.first() == Some(&lowest) {
+        let latest = ask(local, voters, 0).await;
         if latest.values().all(|hash| hash.revision == lowest) {
             return latest;
         }
     }
-    ask(lowest).await
+    let hashes = ask(local, voters, lowest).await;
+    if Comparison::of(&hashes, list) != Comparison::Inconclusive {
+        return hashes;
+    }
+    // The others have compacted that revision: one voter lags, or clients compact as they write.
+    let latest = ask(local, voters, 0).await;
+    let compacted = latest.values().map(|it| it.compacted).max();
+    let of_a_quorum = reported.get(quorum(list.voters().count()) - 1).copied();
+    match compacted.max(of_a_quorum) {
+        Some(revision) if Comparison::of(&latest, list) == Comparison::Inconclusive => {
+            ask(local, voters, revision).await
+        }
+        Some(_) | None => latest,
+    }
 }
 
 pub async fn set_alarms(run: &Run, calls: &[Call]) -> Result<()> {

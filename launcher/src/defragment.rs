@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::etcd::vitals;
-use crate::node::Node;
+use crate::etcd::liveness;
+use crate::local::Local;
 use crate::peers::Wake;
 
 /// Three failed readiness probes a second apart, and time for the Service to follow.
@@ -19,42 +19,43 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(600);
 ///
 /// False if it is put off. etcd would take all its locks and then wait for a snapshot that is being
 /// read, serving nobody for as long as the reader takes.
-pub async fn begin(node: &Arc<Node>, compacted: Option<i64>) -> Result<bool> {
-    if vitals::sends_a_snapshot().await? {
+pub async fn begin(local: &Arc<Local>, compacted: Option<i64>) -> Result<bool> {
+    if liveness::sends_a_snapshot().await? {
         return Ok(false);
     }
-    let mut state = node.state();
-    if let Some((at, cause)) = &state.defragment_failure {
+    if let Some((at, cause)) = &local.defragmentation.borrow().failure {
         ensure!(
             at.elapsed() > PAUSE_AFTER_FAILURE,
             "its last defragmentation failed: {cause}"
         );
     }
-    if !std::mem::replace(&mut state.defragmenting, true) {
-        let node = node.clone();
+    if (local.defragmentation).send_if_modified(|it| !std::mem::replace(&mut it.is_running, true)) {
+        let local = local.clone();
         tokio::spawn(async move {
-            if let Err(cause) = defragment(&node, compacted).await {
+            if let Err(cause) = defragment(&local, compacted).await {
                 tracing::warn!(cause = format!("{cause:#}"), "did not defragment");
             }
-            node.state().defragmenting = false;
+            local
+                .defragmentation
+                .send_modify(|it| it.is_running = false);
         });
     }
     Ok(true)
 }
 
-async fn defragment(node: &Node, compacted: Option<i64>) -> Result<()> {
-    let run = node.running().context("etcd is not running")?;
+async fn defragment(local: &Local, compacted: Option<i64>) -> Result<()> {
+    let run = local.running().context("etcd is not running")?;
     let alone = run.api.members().await?.voters().count() == 1;
     if !alone {
         tokio::time::sleep(DRAIN).await;
-        let pulse = node.pulse().await;
-        ensure!(!pulse.leads(), "this member has become the leader");
+        let health = local.health().await;
+        ensure!(!health.leads(), "this member has become the leader");
         // A drain may have been let through before this pod turned unready.
-        let list = pulse.list.context("the cluster has no quorum")?;
+        let list = health.list.context("the cluster has no quorum")?;
         let others = list
             .voters()
-            .filter(|voter| voter.pod != Some(node.names.me));
-        let pods = node
+            .filter(|voter| voter.pod != Some(local.names.me));
+        let pods = local
             .peers
             .survey(others.clone().filter_map(|voter| voter.pod), Wake::Nobody)
             .await
@@ -64,16 +65,17 @@ async fn defragment(node: &Node, compacted: Option<i64>) -> Result<()> {
             "another member is out of service"
         );
         ensure!(
-            !vitals::sends_a_snapshot().await?,
+            !liveness::sends_a_snapshot().await?,
             "a snapshot is being read"
         );
     }
     let started = Instant::now();
     if let Err(cause) = run.api.defragment().await {
-        node.state().defragment_failure = Some((Instant::now(), format!("{cause:#}")));
+        let failure = Some((Instant::now(), format!("{cause:#}")));
+        local.defragmentation.send_modify(|it| it.failure = failure);
         return Err(cause);
     }
     tracing::info!(took = ?started.elapsed(), "defragmented");
-    node.state().defragmented_after = compacted;
+    local.defragmentation.send_modify(|it| it.after = compacted);
     Ok(())
 }

@@ -1,8 +1,8 @@
 //! The entrypoint of an etcd pod. It observes, asks `membership` what to do, and does it.
 //!
-//! Five loops share one [`node::Node`]: the supervisor runs etcd, the steward changes membership
-//! while this etcd leads, the address keeper follows the peers, the log keeper bounds the raft log,
-//! and the servers answer probes and requests for the report.
+//! Five tasks share one `Local`: the supervisor runs etcd, the steward changes membership while this
+//! etcd leads, `discovery` follows the peers' addresses, `raft_log` bounds the log, and the servers
+//! answer probes and requests for the report. Each publishes its own state there.
 
 pub mod archive;
 pub mod cli;
@@ -11,14 +11,15 @@ pub mod volume;
 
 mod comparison;
 mod defragment;
+mod discovery;
 mod etcd;
 mod found;
 mod install;
+mod local;
 mod metrics;
 mod move_in;
 mod names;
-mod node;
-mod observe;
+mod options;
 mod pace;
 mod peers;
 mod raft_log;
@@ -32,6 +33,7 @@ mod secrets;
 mod shutdown;
 mod steward;
 mod supervisor;
+mod sync;
 
 pub use found::run as found;
 pub use install::install;

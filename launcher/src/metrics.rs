@@ -4,52 +4,24 @@ use std::path::Path;
 
 use membership::Etcd;
 use prometheus_client::encoding::text::encode;
-use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 use transport::Mounted;
 
-use crate::node::Node;
+use crate::local::Local;
 
 type Label = [(&'static str, &'static str); 1];
 
-/// The steward's changes to the member list.
-pub struct Steps(Family<Label, Counter>);
-
-impl Default for Steps {
-    fn default() -> Steps {
-        let steps = Family::<Label, Counter>::default();
-        // A series that begins at 1 would show no increase.
-        for step in ["add", "promote", "remove", "hand_over"] {
-            drop(steps.get_or_create(&[("step", step)]));
-        }
-        Steps(steps)
-    }
-}
-
-impl Steps {
-    pub fn count(&self, step: membership::steward::Step) {
-        use membership::steward::Step::*;
-        let step = match step {
-            Add(_) => "add",
-            Promote(_) => "promote",
-            Remove { .. } => "remove",
-            HandOver { .. } => "hand_over",
-            Downgrade(_) => return,
-        };
-        self.0.get_or_create(&[("step", step)]).inc();
-    }
-}
-
-pub async fn render(node: &Node) -> Result<String, std::fmt::Error> {
-    let pulse = node.recent_pulse().await;
-    let pod = node.pod(&pulse);
+pub async fn render(local: &Local) -> Result<String, std::fmt::Error> {
+    let health = local.recent_health().await;
+    let pod = local.pod(&health);
     let mut root = Registry::default();
     let versions = vec![
         ("version", env!("CARGO_PKG_VERSION").to_owned()),
-        ("etcd_version", node.version.to_string()),
+        ("etcd_version", local.version.to_string()),
     ];
     root.register("etcd_launcher", "The versions", Info::new(versions));
     let registry = root.sub_registry_with_prefix("etcd_launcher");
@@ -73,7 +45,7 @@ pub async fn render(node: &Node) -> Result<String, std::fmt::Error> {
     registry.register("volume_state", "What the volume holds", states);
 
     let bytes = |bytes: Result<u64, _>| bytes.ok().and_then(|it| i64::try_from(it).ok());
-    let (free, size) = (node.disk.free_bytes(), node.disk.total_bytes());
+    let (free, size) = (local.disk.free_bytes(), local.disk.total_bytes());
     for (name, help, value) in [
         (
             "has_quorum",
@@ -83,7 +55,7 @@ pub async fn render(node: &Node) -> Result<String, std::fmt::Error> {
         (
             "has_alarm",
             "etcd has an alarm, and refuses writes",
-            Some(pulse.alarms().next().is_some().into()),
+            Some(health.alarms().next().is_some().into()),
         ),
         (
             "is_leader",
@@ -103,7 +75,7 @@ pub async fn render(node: &Node) -> Result<String, std::fmt::Error> {
     }
 
     let (restarts, oom_kills) = {
-        let state = node.state();
+        let state = local.supervision.borrow();
         (state.restarts, state.oom_kills)
     };
     let counter = |count: u32| ConstCounter::new(u64::from(count));
@@ -113,10 +85,14 @@ pub async fn render(node: &Node) -> Result<String, std::fmt::Error> {
         "Kills of etcd for lack of memory",
         counter(oom_kills),
     );
-    let steps = node.steps.0.clone();
+    let steps = local.steps.0.clone();
     registry.register("membership_steps", "Changes made as the steward", steps);
     let help = "When a mounted certificate expires; of a bundle, the last one";
-    registry.register("certificate_expiry_timestamp_seconds", help, expiries(node));
+    registry.register(
+        "certificate_expiry_timestamp_seconds",
+        help,
+        expiries(local),
+    );
 
     let mut text = String::new();
     encode(&mut text, &root).map(|()| text)
@@ -131,9 +107,9 @@ fn one_of(states: &[&'static str], current: &str) -> Family<Label, Gauge> {
     family
 }
 
-fn expiries(node: &Node) -> Family<Label, Gauge> {
+fn expiries(local: &Local) -> Family<Label, Gauge> {
     let family = Family::<Label, Gauge>::default();
-    let (client, peer) = (&node.secrets.client, &node.secrets.peer);
+    let (client, peer) = (&local.secrets.client, &local.secrets.peer);
     for (files, leaf, ca) in [(client, "client", "client_ca"), (peer, "peer", "peer_ca")] {
         let Some(directory) = files.as_deref().map(Mounted::dir) else {
             continue;

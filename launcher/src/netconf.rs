@@ -1,4 +1,4 @@
-//! Parsers for /etc/hosts and /etc/resolv.conf. Lines that make no sense are skipped, as libc
+//! What the launcher needs of /etc/hosts and /etc/resolv.conf. Lines that make no sense are skipped, as libc
 //! skips them.
 
 use std::net::IpAddr;
@@ -18,16 +18,9 @@ pub struct ResolvConf {
     pub search: Vec<String>,
 }
 
-fn words(line: &str) -> impl Iterator<Item = &str> {
-    line.split(['#', ';'])
-        .next()
-        .unwrap_or_default()
-        .split_whitespace()
-}
-
 pub fn parse_hosts(text: &str) -> impl Iterator<Item = HostsEntry<'_>> {
     text.lines().filter_map(|line| {
-        let mut words = words(line);
+        let mut words = line.split(['#', ';']).next()?.split_whitespace();
         let address = words.next()?.parse().ok()?;
         Some(HostsEntry {
             address,
@@ -37,20 +30,12 @@ pub fn parse_hosts(text: &str) -> impl Iterator<Item = HostsEntry<'_>> {
 }
 
 pub fn parse_resolv_conf(text: &str) -> ResolvConf {
-    let mut conf = ResolvConf::default();
-    for line in text.lines() {
-        let mut words = words(line);
-        match words.next() {
-            Some("nameserver") => conf
-                .servers
-                .extend(words.next().and_then(|ip| ip.parse::<IpAddr>().ok())),
-            Some("search" | "domain") => {
-                conf.search = words
-                    .map(|name| name.trim_end_matches('.').to_owned())
-                    .collect();
-            }
-            _ => {}
-        }
+    let (conf, _) = resolv_conf::Config::parse_with_errors(text.as_bytes());
+    let search = conf.get_last_search_or_domain();
+    ResolvConf {
+        servers: conf.nameservers.iter().map(IpAddr::from).collect(),
+        search: search
+            .map(|name| name.trim_end_matches('.').into())
+            .collect(),
     }
-    conf
 }

@@ -33,16 +33,16 @@ impl Pace {
     }
 }
 
-/// Sleeps for `pause`, or until `bell` rings.
-pub async fn doze(pause: Duration, bell: &tokio::sync::Notify) -> Woken {
-    match tokio::time::timeout(pause, bell.notified()).await {
-        Ok(()) => Woken::ByBell,
-        Err(_) => Woken::ByClock,
+/// Sleeps for `pause`, or until `wake` is notified.
+pub async fn sleep_or_wake(pause: Duration, wake: &tokio::sync::Notify) -> Woken {
+    match tokio::time::timeout(pause, wake.notified()).await {
+        Ok(()) => Woken::Early,
+        Err(_) => Woken::OnTime,
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Woken {
-    ByBell,
-    ByClock,
+    Early,
+    OnTime,
 }

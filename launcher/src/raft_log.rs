@@ -14,7 +14,7 @@ use membership::Version;
 
 use crate::etcd::defaults::{LogLimits, SEGMENT_BYTES};
 use crate::etcd::isolated::{Isolated, NO_ELECTION};
-use crate::node::{Node, Run};
+use crate::local::{Local, Run};
 use crate::pace::Pace;
 use crate::peers::Wake;
 use crate::volume::ROOM_TO_START;
@@ -65,12 +65,12 @@ fn is_short(room: Room, volume_bytes: u64) -> bool {
     room.free + room.releasable < SEGMENT_BYTES + (volume_bytes / 32).min(256 << 20)
 }
 
-pub async fn keep(node: &Arc<Node>) -> Infallible {
+pub async fn keep(local: &Arc<Local>) -> Infallible {
     let mut repeats = transport::log::Repeats::new();
     loop {
-        if let Some(run) = node.running()
-            && let Err(cause) = attend(node, &run).await
-            && node.state().has_served
+        if let Some(run) = local.running()
+            && let Err(cause) = follow(local, &run).await
+            && *run.has_served.borrow()
             && repeats.admit(&cause.to_string())
         {
             tracing::warn!(%cause, "cannot follow etcd's log");
@@ -80,18 +80,18 @@ pub async fn keep(node: &Arc<Node>) -> Infallible {
 }
 
 /// Returns when the run has ended.
-async fn attend(node: &Arc<Node>, run: &Run) -> Result<()> {
-    let (limits, volume_bytes) = (run.log_limits, node.disk.total_bytes()?);
+async fn follow(local: &Arc<Local>, run: &Run) -> Result<()> {
+    let (limits, volume_bytes) = (run.log_limits, local.disk.total_bytes()?);
     let until_full =
         Duration::from_secs_f64(limits.since_snapshot_bytes as f64 / FASTEST_GROWTH as f64);
     let mut pace = Pace::new(
         QUICKEST_LOOKS,
         until_full.clamp(QUICKEST_LOOKS, Duration::from_secs(1)),
     );
-    let mut log = Tail::new(node.disk.log());
+    let mut log = Tail::new(local.disk.log());
     while !run.process.has_ended() {
         // A starting etcd lists the segments, reads them, and may repair the last.
-        if !node.state().has_served {
+        if !*run.has_served.borrow() {
             tokio::time::sleep(5 * QUICKEST_LOOKS).await;
             continue;
         }
@@ -105,14 +105,14 @@ async fn attend(node: &Arc<Node>, run: &Run) -> Result<()> {
             0
         };
         let room = Room {
-            free: node.disk.free_bytes()? + node.disk.copy_bytes(),
+            free: local.disk.free_bytes()? + local.disk.copy_bytes(),
             releasable,
         };
-        tell_if_short(node, is_short(room, volume_bytes));
+        tell_if_short(local, is_short(room, volume_bytes));
         if log.written - before > 1 << 20 {
             pace.reset();
         }
-        if !(needs_padding(&log, limits, room, node.version) && run.api.pad_log(PADDING).await) {
+        if !(needs_padding(&log, limits, room, local.version) && run.api.pad_log(PADDING).await) {
             tokio::time::sleep(pace.pause()).await;
         }
     }
@@ -130,23 +130,28 @@ async fn purge(log: &mut Tail) -> io::Result<u64> {
     releasable
 }
 
-fn tell_if_short(node: &Arc<Node>, is_short: bool) {
-    if std::mem::replace(&mut node.state().disk_is_short, is_short) != is_short {
+fn tell_if_short(local: &Arc<Local>, is_short: bool) {
+    if local.disk_is_short.send_replace(is_short) != is_short {
         tracing::warn!(is_short, "the room on the volume has changed");
-        node.steward_bell.notify_one();
-        let node = node.clone();
-        tokio::spawn(async move { node.peers.survey(node.peers.known(0), Wake::Steward).await });
+        local.wake_steward.notify_one();
+        let local = local.clone();
+        tokio::spawn(async move {
+            local
+                .peers
+                .survey(local.peers.known(0), Wake::Steward)
+                .await
+        });
     }
 }
 
 /// Before a start on a volume that the log has filled. etcd needs a new segment for its first write,
 /// so it runs without peers, and takes snapshots of what it has.
-pub async fn trim_if_full(node: &Node) -> Result<()> {
-    if node.disk.free_bytes()? >= ROOM_TO_START || segments(&node.disk.log())?.len() < 2 {
+pub async fn trim_if_full(local: &Local) -> Result<()> {
+    if local.disk.free_bytes()? >= ROOM_TO_START || segments(&local.disk.log())?.len() < 2 {
         return Ok(());
     }
     let read = async || {
-        let mut log = Tail::new(node.disk.log());
+        let mut log = Tail::new(local.disk.log());
         let read = tokio::task::spawn_blocking(move || log.read_to_end().map(|()| log));
         anyhow::Ok(read.await??)
     };
@@ -157,12 +162,12 @@ pub async fn trim_if_full(node: &Node) -> Result<()> {
     tracing::warn!("the log has filled the volume; having etcd take a snapshot");
     // A segment that could not be preallocated whole holds the last free bytes.
     for spare in ["0.tmp", "1.tmp"] {
-        let _ = std::fs::remove_file(node.disk.log().join(spare));
+        let _ = std::fs::remove_file(local.disk.log().join(spare));
     }
     let count = ((log.commit - log.snapshot) / 32).max(1);
     let flag = format!("--snapshot-count={count}");
     let flags = [&NO_ELECTION[..], &[&flag]].concat();
-    let etcd = Isolated::start(&node.options.etcd, &node.disk.data(), &flags)?;
+    let etcd = Isolated::start(&local.options.etcd, &local.disk.data(), &flags)?;
     let is_done =
         || std::future::ready(log.read_to_end().is_ok() && log.snapshot + count >= log.commit);
     let outcome = etcd.wait_until("take a snapshot", is_done).await;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use membership::probes;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::node::Node;
+use crate::local::Local;
 
 /// The kubelet asks each second. Until the pod has first been ready, the answer is put off for
 /// most of that time, so that the pod turns ready when its member does and not at the next probe.
@@ -15,35 +15,43 @@ const HELD_WITHIN: Duration = Duration::from_secs(60);
 const BETWEEN_LOOKS: Duration = Duration::from_millis(40);
 
 /// The error is the reason not to be ready.
-pub async fn probe(node: &Node) -> Result<(), String> {
+pub async fn probe(local: &Local) -> Result<(), String> {
     let until = Instant::now() + HOLD;
-    let mut verdict = look(node).await;
+    let mut verdict = look(local).await;
     let more_looks = async {
-        while verdict.is_err() && is_new(node) {
+        while verdict.is_err() && is_new(local) {
             sleep(BETWEEN_LOOKS).await;
-            if node.running().is_some() {
-                verdict = look(node).await;
+            if local.running().is_some() {
+                verdict = look(local).await;
             }
         }
     };
     let _ = timeout_at(until, more_looks).await;
-    node.state().has_been_ready |= verdict.is_ok();
+    local
+        .has_been_ready
+        .send_modify(|it| *it |= verdict.is_ok());
     verdict
 }
 
-fn is_new(node: &Node) -> bool {
-    !node.state().has_been_ready && node.started.elapsed() < HELD_WITHIN
+fn is_new(local: &Local) -> bool {
+    !*local.has_been_ready.borrow() && local.started.elapsed() < HELD_WITHIN
 }
 
-async fn look(node: &Node) -> Result<(), String> {
-    let pulse = node.pulse().await;
-    let is_alone = (pulse.list.as_ref()).is_some_and(|list| list.voters().count() == 1);
-    if node.state().defragmenting && !is_alone {
+async fn look(local: &Local) -> Result<(), String> {
+    let health = local.health().await;
+    let is_alone = (health.list.as_ref()).is_some_and(|list| list.voters().count() == 1);
+    if local.defragmentation.borrow().is_running && !is_alone {
         return Err("etcd is being defragmented".into());
     }
-    if node.running().is_some_and(|run| run.is_disputed) {
+    if local.running().is_some_and(|run| run.is_disputed) {
         return Err("its data differs from a peer's, and no majority has borne it out".into());
     }
-    probes::readiness(&node.pod(&pulse), node.home_list(&pulse).is_some())
-        .map_err(|reason| node.state().waiting.clone().unwrap_or(reason.to_string()))
+    probes::readiness(&local.pod(&health), local.home_list(&health).is_some()).map_err(|reason| {
+        local
+            .supervision
+            .borrow()
+            .waiting
+            .clone()
+            .unwrap_or(reason.to_string())
+    })
 }

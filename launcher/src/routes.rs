@@ -13,8 +13,8 @@ use http::header::CONTENT_TYPE;
 use membership::{ClusterId, MemberList, Report, SEED, probes};
 use serde::Deserialize;
 
-use crate::etcd::vitals;
-use crate::node::Node;
+use crate::etcd::liveness;
+use crate::local::Local;
 use crate::peers::Wake;
 use crate::readiness;
 use crate::restore::receive;
@@ -25,15 +25,15 @@ fn unavailable(reason: impl std::fmt::Display) -> Refusal {
     (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n"))
 }
 
-pub fn probes(node: Arc<Node>) -> Router {
+pub fn probes(local: Arc<Local>) -> Router {
     Router::new()
         .route("/livez", get(livez))
         .route("/readyz", get(readyz))
         .route("/metrics", get(metrics))
-        .with_state(node)
+        .with_state(local)
 }
 
-pub fn reports(node: Arc<Node>) -> Router {
+pub fn reports(local: Arc<Local>) -> Router {
     Router::new()
         .route("/v1/report", get(report))
         .route("/v1/members", get(members))
@@ -41,32 +41,32 @@ pub fn reports(node: Arc<Node>) -> Router {
         .route("/v1/defragment", post(defragment))
         .route(crate::found::ROUTE, post(found))
         .route(receive::ROUTE, post(receive::snapshot))
-        .with_state(node)
+        .with_state(local)
 }
 
-async fn livez(State(node): State<Arc<Node>>) -> Result<&'static str, Refusal> {
-    let Some(run) = node.running() else {
+async fn livez(State(local): State<Arc<Local>>) -> Result<&'static str, Refusal> {
+    let Some(run) = local.running() else {
         return Ok("ok\n");
     };
-    let has_served = node.state().has_served;
-    if vitals::read(&run.process, has_served).await.is_stuck() && !run.process.has_ended() {
+    let has_served = *run.has_served.borrow();
+    if liveness::read(&run.process, has_served).await.is_stuck() && !run.process.has_ended() {
         tracing::warn!("etcd has stopped answering local reads; failing the liveness probe");
         return Err(unavailable("etcd has stopped answering local reads"));
     }
     Ok("ok\n")
 }
 
-async fn readyz(State(node): State<Arc<Node>>) -> Result<&'static str, Refusal> {
-    readiness::probe(&node).await.map_err(unavailable)?;
+async fn readyz(State(local): State<Arc<Local>>) -> Result<&'static str, Refusal> {
+    readiness::probe(&local).await.map_err(unavailable)?;
     Ok("ok\n")
 }
 
-async fn metrics(State(node): State<Arc<Node>>) -> Result<impl IntoResponse, Refusal> {
-    let text = crate::metrics::render(&node).await.map_err(unavailable)?;
+async fn metrics(State(local): State<Arc<Local>>) -> Result<impl IntoResponse, Refusal> {
+    let text = crate::metrics::render(&local).await.map_err(unavailable)?;
     Ok(([(CONTENT_TYPE, transport::OPEN_METRICS)], text))
 }
 
-/// A launcher that asks for a report says who and where it is. That is a rumour until the pod at
+/// A launcher that asks for a report says who and where it is. That is unverified until the pod at
 /// that address has reported the same name.
 #[derive(Deserialize)]
 struct Caller {
@@ -77,30 +77,30 @@ struct Caller {
     replaced: Option<ClusterId>,
 }
 
-async fn report(State(node): State<Arc<Node>>, Query(caller): Query<Caller>) -> Json<Report> {
+async fn report(State(local): State<Arc<Local>>, Query(caller): Query<Caller>) -> Json<Report> {
     if let (Some(pod), Some(address)) = (
-        caller.from.and_then(|name| node.names.ordinal_of(&name)),
+        caller.from.and_then(|name| local.names.ordinal_of(&name)),
         caller.at,
     ) {
-        node.peers.hear_of(pod, address);
+        local.peers.hear_of(pod, address);
     }
-    if (caller.replaced).is_some_and(|cluster| !node.peers.replaced().contains(&cluster)) {
-        node.peers.bell.notify_one();
+    if (caller.replaced).is_some_and(|cluster| !local.peers.replaced().contains(&cluster)) {
+        local.peers.wake.notify_one();
     }
     match caller.wake {
-        Some(Wake::Steward) => node.steward_bell.notify_one(),
-        Some(Wake::Supervisor) => node.supervisor_bell.notify_one(),
+        Some(Wake::Steward) => local.wake_steward.notify_one(),
+        Some(Wake::Supervisor) => local.wake_supervisor.notify_one(),
         Some(Wake::Nobody) | None => {}
     }
-    Json(node.report().await)
+    Json(local.report().await)
 }
 
-async fn members(State(node): State<Arc<Node>>) -> Result<Json<MemberList>, Refusal> {
-    let pulse = node.pulse().await;
-    let list = node
-        .home_list(&pulse)
+async fn members(State(local): State<Arc<Local>>) -> Result<Json<MemberList>, Refusal> {
+    let health = local.health().await;
+    let list = local
+        .home_list(&health)
         .ok_or_else(|| unavailable(probes::Unready::NotServing))?;
-    if node
+    if local
         .roster()
         .is_some_and(|roster| roster.excludes(list.cluster))
     {
@@ -115,9 +115,9 @@ struct Goodbye {
     instance: String,
 }
 
-async fn goodbye(State(node): State<Arc<Node>>, Query(goodbye): Query<Goodbye>) -> StatusCode {
-    if let Some(pod) = node.names.ordinal_of(&goodbye.from) {
-        node.peers.take_goodbye(pod, goodbye.instance);
+async fn goodbye(State(local): State<Arc<Local>>, Query(goodbye): Query<Goodbye>) -> StatusCode {
+    if let Some(pod) = local.names.ordinal_of(&goodbye.from) {
+        local.peers.take_goodbye(pod, goodbye.instance);
     }
     StatusCode::NO_CONTENT
 }
@@ -128,37 +128,41 @@ struct Order {
 }
 
 async fn defragment(
-    State(node): State<Arc<Node>>,
+    State(local): State<Arc<Local>>,
     Query(order): Query<Order>,
 ) -> Result<StatusCode, Refusal> {
-    let has_begun = crate::defragment::begin(&node, order.compacted).await;
+    let has_begun = crate::defragment::begin(&local, order.compacted).await;
     Ok(match has_begun.map_err(unavailable)? {
         true => StatusCode::ACCEPTED,
         false => StatusCode::CONFLICT,
     })
 }
 
-async fn found(State(node): State<Arc<Node>>) -> (StatusCode, String) {
-    if node.names.me != SEED {
-        let text = format!("only {} founds a cluster", node.names.pod(SEED));
+async fn found(State(local): State<Arc<Local>>) -> (StatusCode, String) {
+    if local.names.me != SEED {
+        let text = format!("only {} founds a cluster", local.names.pod(SEED));
         return (StatusCode::CONFLICT, text);
     }
-    if let Some(cluster) = node.volume().0.cluster() {
+    if let Some(cluster) = local.volume().0.cluster() {
         return (
             StatusCode::OK,
             format!("the cluster exists; its clusterId is \"{cluster}\""),
         );
     }
-    if let Some(pin) = node.roster().and_then(|roster| roster.cluster_id) {
+    if let Some(pin) = local.roster().and_then(|roster| roster.cluster_id) {
         let text =
             format!("the roster pins cluster {pin}, so no other is founded; remove clusterId");
         return (StatusCode::CONFLICT, text);
     }
-    let mut state = node.state();
-    state.told_to_found = Some(Instant::now());
-    node.supervisor_bell.notify_one();
+    local.told_to_found.send_replace(Some(Instant::now()));
+    local.wake_supervisor.notify_one();
     (
         StatusCode::ACCEPTED,
-        state.waiting.clone().unwrap_or_default(),
+        local
+            .supervision
+            .borrow()
+            .waiting
+            .clone()
+            .unwrap_or_default(),
     )
 }

@@ -6,13 +6,13 @@ use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use transport::{PROBE_PORT, REPORT_PORT, ServerTls};
 
-use crate::cli::RunOptions;
 use crate::etcd::{binary, flags};
+use crate::local::Local;
 use crate::names::Names;
-use crate::node::Node;
-use crate::peers::{self, Peers};
+use crate::options::RunOptions;
+use crate::peers::Peers;
 use crate::secrets::Secrets;
-use crate::{move_in, raft_log, routes, runtime, shutdown, steward, supervisor};
+use crate::{discovery, move_in, raft_log, routes, runtime, shutdown, steward, supervisor};
 
 pub fn run(options: RunOptions) -> Result<()> {
     runtime::block_on(serve(options))
@@ -23,40 +23,40 @@ async fn serve(options: RunOptions) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
 
-    let node = Arc::new(prepare(options)?);
-    let fqdn = node.names.fqdn(node.names.me);
-    tracing::info!(name = fqdn, etcd = %node.version, launcher = env!("CARGO_PKG_VERSION"), "starting");
+    let local = Arc::new(prepare(options)?);
+    let fqdn = local.names.fqdn(local.names.me);
+    tracing::info!(name = fqdn, etcd = %local.version, launcher = env!("CARGO_PKG_VERSION"), "starting");
 
     let listen =
         |port| transport::listen(port).with_context(|| format!("listening on port {port}"));
-    let report_tls = match node.secrets.peer.clone() {
+    let report_tls = match local.secrets.peer.clone() {
         Some(files) => ServerTls::Mutual { files, name: fqdn },
         None => ServerTls::Plain,
     };
     tokio::spawn(transport::serve(
         listen(PROBE_PORT)?,
-        routes::probes(node.clone()),
+        routes::probes(local.clone()),
         ServerTls::Plain,
     ));
     tokio::spawn(transport::serve(
         listen(REPORT_PORT)?,
-        routes::reports(node.clone()),
+        routes::reports(local.clone()),
         report_tls,
     ));
 
     let outcome = tokio::select! {
-        fatal = supervisor::supervise(&node) => Err(fatal),
-        never = steward::keep(&node) => match never {},
-        never = raft_log::keep(&node) => match never {},
-        never = peers::keeper::follow(&node) => match never {},
+        fatal = supervisor::supervise(&local) => Err(fatal),
+        never = steward::keep(&local) => match never {},
+        never = raft_log::keep(&local) => match never {},
+        never = discovery::follow(&local) => match never {},
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
     };
-    shutdown::stop(&node).await;
+    shutdown::stop(&local).await;
     outcome
 }
 
-fn prepare(options: RunOptions) -> Result<Node> {
+fn prepare(options: RunOptions) -> Result<Local> {
     flags::check_extra(&options.etcd_flags)?;
     let version = binary::check(&options.etcd, options.etcd_version)?;
     let secrets = Secrets::new(&options);
@@ -70,11 +70,11 @@ fn prepare(options: RunOptions) -> Result<Node> {
         &resolv,
         &hosts,
     )?;
-    let node = Node::new(options, version, names, secrets, peers)?;
+    let local = Local::new(options, version, names, secrets, peers)?;
     move_in::take_over(
-        &node.options.volume,
-        &node.disk.data(),
-        node.options.move_in,
+        &local.options.volume,
+        &local.disk.data(),
+        local.options.move_in,
     )?;
-    Ok(node)
+    Ok(local)
 }

@@ -7,20 +7,20 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use membership::{MemberId, Pods, steward};
 
-use crate::node::{Node, Run};
+use crate::local::{Local, Run};
 use crate::peers::Wake;
 
 const HANDOVER_DEADLINE: Duration = Duration::from_secs(5);
 
-pub async fn stop(node: &Node) {
-    node.state().stopping = true;
-    tokio::join!(stop_etcd(node), node.peers.say_goodbye(&node.instance));
+pub async fn stop(local: &Local) {
+    local.is_stopping.send_replace(true);
+    tokio::join!(stop_etcd(local), local.peers.say_goodbye(&local.instance));
 }
 
-async fn stop_etcd(node: &Node) {
-    let Some(run) = node.running() else { return };
+async fn stop_etcd(local: &Local) {
+    let Some(run) = local.running() else { return };
     // etcd would hand over too, but only after draining its clients for up to 7 s.
-    match tokio::time::timeout(HANDOVER_DEADLINE, hand_over(node, &run)).await {
+    match tokio::time::timeout(HANDOVER_DEADLINE, hand_over(local, &run)).await {
         Ok(Ok(None)) => {}
         Ok(Ok(Some(to))) => tracing::info!(%to, "handed leadership over"),
         Ok(Err(cause)) => tracing::warn!(cause = format!("{cause:#}"), "stopping as the leader"),
@@ -30,9 +30,9 @@ async fn stop_etcd(node: &Node) {
     tracing::info!("etcd has stopped");
 }
 
-async fn hand_over(node: &Node, run: &Run) -> Result<Option<MemberId>> {
-    let pulse = node.pulse().await;
-    let (true, Some(me), Some(list)) = (pulse.leads(), pulse.member(), node.home_list(&pulse))
+async fn hand_over(local: &Local, run: &Run) -> Result<Option<MemberId>> {
+    let health = local.health().await;
+    let (true, Some(me), Some(list)) = (health.leads(), health.member(), local.home_list(&health))
     else {
         return Ok(None);
     };
@@ -47,7 +47,7 @@ async fn hand_over(node: &Node, run: &Run) -> Result<Option<MemberId>> {
     others.sort();
     let mut answers: FuturesUnordered<_> = others
         .iter()
-        .map(|&pod| async move { (pod, node.peers.report(pod, Wake::Nobody).await) })
+        .map(|&pod| async move { (pod, local.peers.report(pod, Wake::Nobody).await) })
         .collect();
     let mut pods = Pods::new();
     while let Some((pod, answer)) = answers.next().await {

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::survivor::{LogEnd, Remains};
+use crate::survivor::{LocalState, LogEnd};
 use crate::upkeep::Store;
 use crate::{MemberList, Ordinal, Version};
 
@@ -66,6 +66,10 @@ pub struct Details {
     pub copy_of: Option<String>,
     /// Whether etcd's authentication is on, if it has a quorum.
     pub auth_enabled: Option<bool>,
+    /// The data that it prepares has auth on if the order says so, and a survivor's whole log. The
+    /// launcher of `0f8c866` does neither.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub restores_fully: bool,
     /// The digest of the mounted hints file.
     pub hints: Option<String>,
     pub tls: TlsDigests,
@@ -78,10 +82,10 @@ pub struct Details {
 }
 
 impl Details {
-    pub fn remains(&self, was_voter: bool) -> Remains {
+    pub fn local_state(&self, was_voter: bool) -> LocalState {
         let log = self.commit_index.zip(self.last_index);
         let term = self.last_term;
-        Remains {
+        LocalState {
             log: log.map(|(commit, last)| LogEnd { commit, last, term }),
             view: self.view.clone(),
             was_voter,

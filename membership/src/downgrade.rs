@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::{Details, MemberList, Ordinal, Roster, Version};
+use crate::{Details, MemberList, Ordinal, Pods, Roster, Version};
 
 /// A call to etcd's downgrade API.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -71,4 +71,24 @@ impl fmt::Display for Downgrade {
             Downgrade::Cancel => f.write_str("cancel etcd's downgrade"),
         }
     }
+}
+
+/// How many members have rewritten their data for `target`. An older etcd may start once all have.
+pub fn prepared_members(
+    target: Version,
+    list: &MemberList,
+    pods: &Pods,
+    details: &BTreeMap<Ordinal, Details>,
+) -> usize {
+    let is_prepared = |pod| {
+        // Under an earlier roster, the steward may be about to cancel an earlier downgrade.
+        let told = pods.get(&pod)?.roster.as_ref()?.etcd_version? == target;
+        // Just after an upgrade the data is still the older version's, and about to move on.
+        let (details, minor) = (details.get(&pod)?, target.minor_only());
+        Some(told && details.downgrade_target? == minor && details.storage_version? == minor)
+    };
+    let members = list.members.iter();
+    members
+        .filter(|it| it.pod.and_then(is_prepared) == Some(true))
+        .count()
 }

@@ -6,7 +6,7 @@
 //! |---|---|
 //! | every launcher | [`start`], [`probes`] |
 //! | the launcher beside the leader | [`steward`], [`alarms`], [`upkeep`] |
-//! | the controller | [`size`], [`eviction`], [`rollout`], [`stopping`], [`restore`] |
+//! | the controller | [`size`], [`dead_member`], [`rollout`], [`stopping`], [`restore`] |
 
 mod details;
 mod flags;
@@ -21,8 +21,8 @@ mod rules;
 mod version;
 
 pub mod alarms;
+pub mod dead_member;
 pub mod downgrade;
-pub mod eviction;
 pub mod hashes;
 pub mod probes;
 pub mod restore;
@@ -42,6 +42,6 @@ pub use ids::{ClusterId, Identity, MemberId, Ordinal};
 pub use members::{Member, MemberList, Shortfall, quorum};
 pub use report::{Damage, Etcd, Pod, Pods, Prepared, Report, Volume};
 pub use revision::first_revision;
-pub use roster::{Eviction, MAX_SIZE, Restore, Roster, SEED, Seed, Source};
+pub use roster::{DeadMember, MAX_SIZE, Restore, Roster, SEED, Seed, Source};
 pub use rules::{Guard, Rules};
 pub use version::{Version, VersionError};

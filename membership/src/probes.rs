@@ -35,7 +35,7 @@ pub fn readiness(pod: &Pod, at_home: bool) -> Result<(), Unready> {
 
 /// What a launcher knows of its running etcd when the kubelet asks for liveness.
 #[derive(Clone, Copy, Debug)]
-pub struct Vitals {
+pub struct Liveness {
     /// This process has served clients.
     pub has_served: bool,
     /// It answers a local read, which needs no quorum.
@@ -44,7 +44,7 @@ pub struct Vitals {
     pub busy: bool,
 }
 
-impl Vitals {
+impl Liveness {
     /// Only a stuck etcd fails liveness: a restart cures nothing else.
     pub fn is_stuck(self) -> bool {
         self.has_served && !self.answers && !self.busy

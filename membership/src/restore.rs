@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::survivor::{self, Remains, Wreck};
+use crate::survivor::{self, LocalState, WithoutQuorum};
 use crate::{ClusterId, Etcd, Guard, Ordinal, Pods, Restore, Roster, Rules, SEED, Source};
 
 /// Enough for any pod or claim that comes back, and a bound on the roster's size.
@@ -34,7 +34,9 @@ pub struct Observation<'a> {
     pub automatic: Option<&'a str>,
     pub replicas: u8,
     pub pods: &'a Pods,
-    pub remains: &'a BTreeMap<Ordinal, Remains>,
+    pub local_state: &'a BTreeMap<Ordinal, LocalState>,
+    /// The pods whose launcher is too old to turn auth on in the data that it prepares.
+    pub outdated: &'a [Ordinal],
     /// The highest revision that a pod reports.
     pub served: i64,
     /// The cluster was last seen with authentication on.
@@ -86,6 +88,11 @@ pub enum Wait {
         "the data to recover is in pod {0}, which is evicted or beyond clusterSize; raise clusterSize"
     )]
     Unwanted(Ordinal),
+    #[error(
+        "pod {0} has an older launcher, which would leave auth off; delete that pod to give it the \
+         current one, or set auth.enabled"
+    )]
+    WouldDropAuth(Ordinal),
     #[error(transparent)]
     Survivor(#[from] survivor::Wait),
     #[error("waiting for pod {0} to prepare the new cluster's data")]
@@ -145,7 +152,7 @@ fn ending(seen: &Observation<'_>, order: &Restore) -> Option<Change> {
     // A cluster that has grown has had a quorum, even if it has lost it before we looked.
     let pin = seen.roster.cluster_id;
     let mut others = seen.pods.iter().filter(|(pod, _)| **pod != order.seed);
-    let mut views = seen.remains.values().filter_map(|it| it.view.as_ref());
+    let mut views = seen.local_state.values().filter_map(|it| it.view.as_ref());
     if has_quorum(seen)
         || others.any(|(_, report)| report.volume.cluster() == pin)
         || views.any(|view| Some(view.cluster) == pin && view.members.len() > 1)
@@ -209,7 +216,9 @@ impl Round<'_> {
             origin: None,
         };
         let mut roster = next(roster, Some(order));
-        roster.evictions.retain(|eviction| eviction.pod != seed);
+        roster
+            .dead_members
+            .retain(|dead_member| dead_member.pod != seed);
         let change = Change::Ordered;
         Ok(Step::WriteRoster { roster, change })
     }
@@ -251,12 +260,12 @@ impl Round<'_> {
         Ok(Step::WriteRoster { roster, change })
     }
 
-    /// A surplus pod may be about to go, and so may an evicted one's claim. A new order withdraws
-    /// an eviction that has not got that far.
+    /// A surplus pod may be about to go, and so may a dead member's claim. A new order withdraws
+    /// a dead member's replacement that has not got that far.
     fn is_wanted(&self, pod: Ordinal, is_ordered: bool) -> bool {
         let roster = self.seen.roster;
-        let mut evictions = roster.evictions.iter().filter(|it| it.pod == pod);
-        let stays = pod.0 < roster.size && !evictions.any(|it| it.out || is_ordered);
+        let mut dead_members = roster.dead_members.iter().filter(|it| it.pod == pod);
+        let stays = pod.0 < roster.size && !dead_members.any(|it| it.out || is_ordered);
         self.rules.passes(Guard::SeedIsWanted, stays)
     }
 
@@ -268,23 +277,23 @@ impl Round<'_> {
         if self.request.source != Source::Survivor {
             return self.any_pod(cluster, chosen);
         }
-        let wreck = Wreck {
+        let without_quorum = WithoutQuorum {
             rules: self.rules,
             cluster,
             replicas: self.seen.replicas,
             pods: self.seen.pods,
-            remains: self.seen.remains,
+            local_state: self.seen.local_state,
         };
         if self.is_unasked {
-            wreck.check_all_heard()?;
+            without_quorum.check_all_heard()?;
         }
         let pod = match self.request.member {
-            Some(pod) if wreck.is_intact(pod) => pod,
+            Some(pod) if without_quorum.is_intact(pod) => pod,
             Some(pod) => return Err(survivor::Wait::NotIntact(pod).into()),
-            None => wreck.latest(chosen)?,
+            None => without_quorum.latest(chosen)?,
         };
         if self.is_unasked && chosen.is_none() {
-            wreck.check_beyond_repair(pod)?;
+            without_quorum.check_beyond_repair(pod)?;
         }
         (self.is_wanted(pod, false).then_some(pod)).ok_or(Wait::Unwanted(pod))
     }
@@ -314,7 +323,14 @@ impl Round<'_> {
                 && report.volume.is_usable()
                 && report.volume.cluster().is_none_or(is_ours)
         });
-        let best = able.min_by_key(|(pod, report)| (Some(**pod) != chosen, report.leads()));
-        best.map(|(pod, _)| *pod).ok_or(Wait::NoSeed)
+        let is_outdated = |pod| self.seen.outdated.contains(pod);
+        let best =
+            able.min_by_key(|(pod, it)| (Some(**pod) != chosen, is_outdated(*pod), it.leads()));
+        let (pod, _) = best.ok_or(Wait::NoSeed)?;
+        // Where the roster asks for auth, an older steward turns it on by itself.
+        if is_outdated(pod) && self.seen.auth && roster.auth.is_none() {
+            return Err(Wait::WouldDropAuth(*pod));
+        }
+        Ok(*pod)
     }
 }

@@ -27,6 +27,9 @@ pub struct PodFacts {
 pub struct Observation<'a> {
     pub size: u8,
     pub ephemeral: bool,
+    /// The StatefulSet controller has seen the wanted template. A pod that is deleted any sooner
+    /// comes back as outdated as it was.
+    pub has_template: bool,
     /// The pods whose claim is being deleted, or is gone while they run.
     pub deleted_claims: &'a [Ordinal],
     /// The pods that exist.
@@ -34,6 +37,8 @@ pub struct Observation<'a> {
     pub pods: &'a Pods,
     /// A linearizable list of the pinned cluster.
     pub list: Option<&'a MemberList>,
+    /// A downgrade is wanted, and some member's data is not rewritten for it yet.
+    pub prepares_downgrade: bool,
 }
 
 /// Either step must carry the observed pod's UID as a precondition.
@@ -59,6 +64,12 @@ pub enum Wait {
     Resizing,
     #[error("not replacing pod {pod}, whose data would go with it: {hold}")]
     CostsData { pod: Ordinal, hold: Hold },
+    #[error("waiting for the StatefulSet to take the new pod template")]
+    Template,
+    #[error("waiting for pod {0}, which holds a restore's new data")]
+    Prepared(Ordinal),
+    #[error("no healthy pod is replaced until every member is prepared for the downgrade")]
+    Downgrade,
 }
 
 impl<'a> Observation<'a> {
@@ -74,6 +85,20 @@ impl<'a> Observation<'a> {
 
 impl Rules {
     pub fn rollout(self, seen: &Observation<'_>) -> Result<Step, Wait> {
+        let step = self.next_pod(seen)?;
+        let (Step::Delete(pod) | Step::Evict(pod)) = step;
+        if !seen.has_template {
+            Err(Wait::Template)
+        } else if seen.pods.get(&pod).is_some_and(|it| it.prepared.is_some()) {
+            Err(Wait::Prepared(pod))
+        } else if seen.prepares_downgrade && step == Step::Evict(pod) {
+            Err(Wait::Downgrade)
+        } else {
+            Ok(step)
+        }
+    }
+
+    fn next_pod(self, seen: &Observation<'_>) -> Result<Step, Wait> {
         // A surplus pod is about to go, unless it is down and a quorum needs it.
         let outdated = seen.facts.iter().rev().filter(|(pod, facts)| {
             facts.outdated && (pod.0 < seen.size || (seen.list.is_none() && !facts.ready))

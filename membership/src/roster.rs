@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::format::{self, FormatError, FormatVersion};
-use crate::upkeep::Chores;
+use crate::upkeep::Automatic;
 use crate::{ClusterId, MemberId, Ordinal, Version};
 
 /// The most members a cluster can have.
@@ -32,8 +32,8 @@ pub struct Roster {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seed: Option<Seed>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[serde(deserialize_with = "format::blank_as_empty")]
-    pub evictions: Vec<Eviction>,
+    #[serde(rename = "evictions", deserialize_with = "format::blank_as_empty")]
+    pub dead_members: Vec<DeadMember>,
     /// The clusters that restores have replaced. Their members never run again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[serde(deserialize_with = "format::blank_as_empty")]
@@ -48,7 +48,7 @@ pub struct Roster {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub etcd_version: Option<Version>,
     #[serde(default)]
-    pub upkeep: Chores,
+    pub upkeep: Automatic,
     /// The size that was asked for each volume, whose file system may be larger.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub volume_bytes: Option<u64>,
@@ -104,14 +104,14 @@ pub enum Source {
 
 /// The order to give up a pod whose node is dead. While it stands, that pod does not join.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Eviction {
+pub struct DeadMember {
     pub pod: Ordinal,
     /// The member to remove, if the pod has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub member: Option<MemberId>,
     /// The UID of the claim to delete; with ephemeral storage, of the pod.
     pub claim: String,
-    /// The member is out, and the eviction can no longer be withdrawn.
+    /// The member is out, and the replacement can no longer be withdrawn.
     #[serde(default)]
     pub out: bool,
 }
@@ -125,8 +125,8 @@ fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u8, D::Error> {
 }
 
 /// The top level of a roster that a person has written. A misspelt pin would protect nothing, so any
-/// spelling of its name counts, and a field that means nothing is refused.
-struct ByHand {
+/// spelling of its name counts, and if `STRICT`, a field that means nothing is refused.
+struct ByHand<const STRICT: bool> {
     pin: Option<ClusterId>,
 }
 
@@ -144,20 +144,20 @@ const OTHER_FIELDS: [&str; 11] = [
     "version",
 ];
 
-impl<'de> Deserialize<'de> for ByHand {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<ByHand, D::Error> {
+impl<'de, const STRICT: bool> Deserialize<'de> for ByHand<STRICT> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_map(ByHand { pin: None })
     }
 }
 
-impl<'de> de::Visitor<'de> for ByHand {
-    type Value = ByHand;
+impl<'de, const STRICT: bool> de::Visitor<'de> for ByHand<STRICT> {
+    type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a roster")
     }
 
-    fn visit_map<M: de::MapAccess<'de>>(mut self, mut fields: M) -> Result<ByHand, M::Error> {
+    fn visit_map<M: de::MapAccess<'de>>(mut self, mut fields: M) -> Result<Self, M::Error> {
         while let Some(name) = fields.next_key::<String>()? {
             if name
                 .replace(['-', '_', ' '], "")
@@ -168,7 +168,7 @@ impl<'de> de::Visitor<'de> for ByHand {
                     return Err(de::Error::custom("clusterId is given twice"));
                 }
                 self.pin = self.pin.or(pin);
-            } else if OTHER_FIELDS.contains(&name.as_str()) {
+            } else if !STRICT || OTHER_FIELDS.contains(&name.as_str()) {
                 fields.next_value::<de::IgnoredAny>()?;
             } else {
                 return Err(de::Error::custom(format_args!(
@@ -190,12 +190,12 @@ impl Roster {
             size,
             cluster_id: None,
             seed: None,
-            evictions: Vec::new(),
+            dead_members: Vec::new(),
             replaced: Vec::new(),
             restore: None,
             auth: None,
             etcd_version: None,
-            upkeep: Chores::default(),
+            upkeep: Automatic::default(),
             volume_bytes: None,
         }
     }
@@ -204,7 +204,9 @@ impl Roster {
         let mut roster: Roster = format::parse_yaml(bytes)?;
         // The controller always writes a generation, and may be of a later release with more fields.
         if roster.generation == 0 {
-            roster.cluster_id = format::parse_yaml::<ByHand>(bytes)?.pin;
+            roster.cluster_id = format::parse_yaml::<ByHand<true>>(bytes)?.pin;
+        } else if roster.cluster_id.is_none() {
+            roster.cluster_id = format::parse_yaml::<ByHand<false>>(bytes)?.pin;
         }
         if !(1..=MAX_SIZE).contains(&roster.size) {
             let size = roster.size;
@@ -230,7 +232,7 @@ impl Roster {
                 roster.seed.map(|seed| seed.pods),
             )
         };
-        key(self) == key(other) && self.evictions == other.evictions
+        key(self) == key(other) && self.dead_members == other.dead_members
     }
 
     /// A controller is starting this cluster and has not recorded its ID yet.
@@ -255,7 +257,11 @@ impl Roster {
 
     /// The pod is to be a member.
     pub fn wants(&self, pod: Ordinal) -> bool {
-        pod.0 < self.size && !self.evictions.iter().any(|eviction| eviction.pod == pod)
+        pod.0 < self.size
+            && !self
+                .dead_members
+                .iter()
+                .any(|dead_member| dead_member.pod == pod)
     }
 
     /// How many pods have a say in whether a cluster exists already.

@@ -57,8 +57,8 @@ guards! {
     PromoteOnlyLive,
     /// Only a pod that reports empty is added.
     AddOnlyEmpty,
-    /// A pod that an eviction names is not added or promoted.
-    EvictedStaysOut,
+    /// A pod that a dead member's replacement names is not added or promoted.
+    DeadMemberStaysOut,
     /// The StatefulSet takes the new roster's tag before the roster grows.
     TagBeforeGrowing,
     /// Replicas do not fall while the StatefulSet's tag is ahead of the roster.
@@ -75,13 +75,13 @@ guards! {
     PinOnlyUncontested,
     /// A cluster of one is pinned only once the pods of all earlier claims have reported.
     PinAwaitsClaims,
-    /// Evictions go by the list of the pinned cluster alone.
-    EvictOnlyPinnedCluster,
-    /// An eviction is ordered only if the removal would leave a healthy quorum.
-    EvictionKeepsQuorum,
-    /// An eviction is withdrawn if its pod has become a voter under another ID.
+    /// Replacements of dead members go by the list of the pinned cluster alone.
+    DeadMemberOnlyPinnedCluster,
+    /// A dead member's replacement is ordered only if the removal would leave a healthy quorum.
+    DeadMemberKeepsQuorum,
+    /// A dead member's replacement is withdrawn if its pod has become a voter under another ID.
     WithdrawIfRejoined,
-    /// A claim is deleted only after a majority of the voters report the eviction.
+    /// A claim is deleted only after a majority of the voters report the replacement.
     DeleteAwaitsRoster,
     /// A claim is deleted only after its member has left the list.
     DeleteOnlyIfOut,
@@ -107,7 +107,7 @@ guards! {
     BootstrapOnlyIfAllEmpty,
     /// A restore replaces only the cluster that it names.
     ReplaceOnlyNamedCluster,
-    /// A restore's seed is no pod that a shrink or an eviction may take away.
+    /// A restore's seed is no pod that a shrink or a dead member's replacement may take away.
     SeedIsWanted,
     /// Prepared data takes the place of the volume's only once its cluster is pinned.
     AdoptOnlyPinned,
@@ -138,6 +138,7 @@ impl Rules {
     pub const STRICT: Rules = Rules { waived: None };
 
     /// Unsafe rules, for showing that a check notices when a guard is missing.
+    #[cfg(feature = "waive-guards")]
     pub fn without(guard: Guard) -> Rules {
         Rules {
             waived: Some(guard),

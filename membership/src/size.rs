@@ -5,7 +5,7 @@
 //! writes the roster first, and lowers replicas only after the members have left.
 
 use crate::stopping::{self, Stop};
-use crate::upkeep::Chores;
+use crate::upkeep::Automatic;
 use crate::{ClusterId, Guard, MAX_SIZE, MemberList, Ordinal, Pods, Roster, Rules, Seed, Version};
 
 /// What the rule reads from and writes to the StatefulSet.
@@ -25,7 +25,7 @@ pub struct Observation<'a> {
     pub auth: Option<bool>,
     /// What the roster's `etcdVersion` should be.
     pub etcd_version: Option<Version>,
-    pub upkeep: Chores,
+    pub upkeep: Automatic,
     /// What the roster's `volumeBytes` should be.
     pub volume_bytes: Option<u64>,
     pub workload: Option<Workload>,
@@ -206,9 +206,9 @@ fn wanted_roster(rules: Rules, seen: &Observation<'_>, held: u8, generation: u64
         generation,
         cluster_id,
         seed: cluster_id.is_none().then_some(seed),
-        evictions: seen
+        dead_members: seen
             .roster
-            .map(|roster| roster.evictions.clone())
+            .map(|roster| roster.dead_members.clone())
             .unwrap_or_default(),
         replaced: replaced.to_vec(),
         restore: seen.roster.and_then(|roster| roster.restore.clone()),

@@ -44,7 +44,7 @@ pub enum Step {
     /// Stop etcd, and move a replaced cluster's data to where it stays until the user releases it.
     Keep,
     /// Stop etcd, and prepare a new cluster's data from its database and its whole log.
-    Salvage,
+    Recover,
     /// Keep what the volume holds, and put the prepared data in its place.
     Adopt,
     /// Delete prepared data whose order is gone.
@@ -114,11 +114,61 @@ pub enum Wait {
     #[error(
         "its data is copied for a recovery; etcd stays stopped, so that the copy misses nothing"
     )]
-    Salvaged,
+    CopiedForRecovery,
     #[error("not starting the restored cluster until pod {0} has stopped the old one")]
     OldMemberRuns(Ordinal),
     #[error("cluster {0} is replaced; its data is set aside once the new cluster has a quorum")]
     Replaced(ClusterId),
+}
+
+/// What the launcher does with etcd while it waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Meanwhile {
+    Stop,
+    /// Neither stop it nor start it.
+    Leave,
+    /// Start it again from time to time, in case it was wrong about the damage. Damage that the
+    /// volume itself shows is not doubted.
+    Retry,
+}
+
+impl Wait {
+    pub fn meanwhile(self) -> Meanwhile {
+        match self {
+            Wait::ForeignData { .. }
+            | Wait::Misplaced(_)
+            | Wait::CopiedForRecovery
+            | Wait::OldMemberRuns(_)
+            | Wait::Replaced(_) => Meanwhile::Stop,
+            Wait::DamagedAndListed(damage) | Wait::DamagedWithoutQuorum(damage) => match damage {
+                Damage::WrongIdentity => Meanwhile::Stop,
+                // Under a new leader it would rejoin, having forgotten its votes.
+                Damage::RolledBack => Meanwhile::Leave,
+                Damage::Wal
+                | Damage::Database
+                | Damage::Inconsistent
+                | Damage::TooNew
+                | Damage::Other => Meanwhile::Retry,
+            },
+            // A member that still serves from a failing volume is better than none.
+            Wait::Unusable => Meanwhile::Leave,
+            // etcd does not run: the volume is empty, or is a copy.
+            Wait::Copied
+            | Wait::NoRoster
+            | Wait::NoQuorum
+            | Wait::NotSeed
+            | Wait::Silent(_)
+            | Wait::Occupied(_)
+            | Wait::NotToldToFound
+            | Wait::ForeignPeers { .. }
+            | Wait::NotWanted
+            | Wait::NotAdded
+            | Wait::StillListed
+            | Wait::StaleView
+            | Wait::Unrecognized
+            | Wait::AwaitsBackup => Meanwhile::Leave,
+        }
+    }
 }
 
 impl Observation<'_> {
@@ -186,7 +236,8 @@ impl Rules {
                 None => Some(Ok(Step::Discard)),
                 Some(order) => {
                     let is_free = order.source != Source::Survivor;
-                    (!self.passes(Guard::SurvivorStaysDown, is_free)).then_some(Err(Wait::Salvaged))
+                    (!self.passes(Guard::SurvivorStaysDown, is_free))
+                        .then_some(Err(Wait::CopiedForRecovery))
                 }
             };
         }
@@ -223,7 +274,7 @@ impl Rules {
             && matches!(seen.volume, Volume::Member(_))
             && Some(held) == pin
             && seen.list.is_none();
-        is_due.then_some(Ok(Step::Salvage))
+        is_due.then_some(Ok(Step::Recover))
     }
 
     /// A quorum of the data's own cluster has gone on without it.

@@ -79,7 +79,7 @@ pub enum Step {
 pub enum Removal {
     Emptied,
     Damaged(Damage),
-    Evicted,
+    Dead,
     Surplus,
     Stalled,
     /// A learner whose etcd cannot join before a downgrade.
@@ -110,6 +110,8 @@ pub enum Wait {
          back, or compare the keys and remove the wrong member with `etcdctl member remove`"
     )]
     NoMajorityHash,
+    #[error("waiting for a majority of the voters, the leader among them, to give the same hash")]
+    Inconclusive,
     #[error("waiting for the members whose data differs from the majority's to be removed")]
     CorruptVoters,
     #[error("pod {0} has an older etcd than the cluster's data; it joins after a downgrade")]
@@ -123,11 +125,11 @@ pub enum Wait {
     #[error("pod {0} failed to join; it is tried again after a pause")]
     Resting(Ordinal),
     #[error("waiting for the evicted pod {0} to be replaced")]
-    Evicted(Ordinal),
+    Dead(Ordinal),
     #[error(
         "member {0} belongs to no pod of this cluster; remove it with etcdctl if it is not wanted"
     )]
-    Stranger(MemberId),
+    UnknownMember(MemberId),
 }
 
 impl Rules {
@@ -139,13 +141,14 @@ impl Rules {
             roster,
         };
         let list = seen.list;
-        let mut is_uncompared = false;
+        let (mut is_uncompared, is_split) = (false, seen.comparison == Some(&Comparison::Split));
         let candidates = (list.members.iter().filter_map(|it| round.clear_out(it)))
             .chain(list.learners().map(|learner| round.settle(learner)))
             .chain(Ordinal::below(roster.size).filter_map(|pod| round.add(pod)))
             .chain(round.shrink())
             .chain(round.follow_version())
-            .chain(round.stranger())
+            .chain(is_split.then_some(Err(Wait::NoMajorityHash)))
+            .chain(round.unknown())
             .inspect(|verdict| is_uncompared |= *verdict == Err(Wait::Uncompared));
         match first_allowed(candidates).unwrap_or(Err(Wait::Settled)) {
             Err(_) if is_uncompared => Err(Wait::Uncompared),
@@ -196,13 +199,13 @@ struct Round<'a> {
 type Verdict = Result<Step, Wait>;
 
 impl Round<'_> {
-    /// Removes a member that is corrupt, lost, evicted, or both unhealthy and surplus.
+    /// Removes a member that is corrupt, lost, dead, or both unhealthy and surplus.
     fn clear_out(&self, member: &Member) -> Option<Verdict> {
         let Observation { list, pods, .. } = self.seen;
         let pod = member.pod?;
-        let evicted = self
+        let is_dead = self
             .roster
-            .evictions
+            .dead_members
             .iter()
             .any(|order| order.member == Some(member.id));
         let inconsistent = Removal::Damaged(Damage::Inconsistent);
@@ -217,8 +220,8 @@ impl Round<'_> {
                 return Some(Err(wait));
             }
             why
-        } else if evicted {
-            Removal::Evicted
+        } else if is_dead {
+            Removal::Dead
         } else if pod.0 >= self.roster.size && !list.is_healthy(member, pods) {
             Removal::Surplus
         } else {
@@ -248,7 +251,8 @@ impl Round<'_> {
         match self.seen.comparison.ok_or(Wait::Uncompared)? {
             Comparison::Split => Err(Wait::NoMajorityHash),
             it if it.shows_a_difference() => Err(Wait::CorruptVoters),
-            Comparison::Majority { .. } | Comparison::Inconclusive => Ok(()),
+            it if it.sound().contains(&self.seen.me) => Ok(()),
+            Comparison::Majority { .. } | Comparison::Inconclusive => Err(Wait::Inconclusive),
         }
     }
 
@@ -288,7 +292,7 @@ impl Round<'_> {
             return if is_stalled && !learner.started {
                 self.remove(learner, Removal::Stalled)
             } else {
-                Err(Wait::Stranger(learner.id))
+                Err(Wait::UnknownMember(learner.id))
             };
         };
         if !self.wants(pod) {
@@ -325,7 +329,7 @@ impl Round<'_> {
         }
         let empty = pods.get(&pod).is_some_and(Pod::is_empty);
         Some(if !self.wants(pod) {
-            Err(Wait::Evicted(pod))
+            Err(Wait::Dead(pod))
         } else if !self.rules.passes(Guard::AddOnlyEmpty, empty) {
             Err(Wait::NotEmpty(pod))
         } else if resting.contains(&pod) {
@@ -353,20 +357,20 @@ impl Round<'_> {
             })
     }
 
-    fn stranger(&self) -> Option<Verdict> {
-        let stranger = self
+    fn unknown(&self) -> Option<Verdict> {
+        let unknown = self
             .seen
             .list
             .voters()
             .find(|member| member.pod.is_none())?;
-        Some(Err(Wait::Stranger(stranger.id)))
+        Some(Err(Wait::UnknownMember(unknown.id)))
     }
 
     fn wants(&self, pod: Ordinal) -> bool {
         pod.0 < self.roster.size
             && self
                 .rules
-                .passes(Guard::EvictedStaysOut, self.roster.wants(pod))
+                .passes(Guard::DeadMemberStaysOut, self.roster.wants(pod))
     }
 
     fn check_join(&self, pod: Ordinal) -> Result<(), Wait> {
@@ -423,7 +427,7 @@ impl fmt::Display for Removal {
         match self {
             Removal::Emptied => f.write_str("its volume is empty"),
             Removal::Damaged(damage) => damage.fmt(f),
-            Removal::Evicted => f.write_str("the roster evicts it"),
+            Removal::Dead => f.write_str("the roster evicts it"),
             Removal::Surplus => f.write_str("the roster has no place for it"),
             Removal::Stalled => f.write_str("it has stopped making progress"),
             Removal::TooOld => f.write_str("its etcd is older than the cluster's data"),

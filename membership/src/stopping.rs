@@ -89,3 +89,22 @@ fn check_shrink(size: u8, seen: &Observation<'_>) -> Result<(), Hold> {
     let kept = Ordinal::below(size).filter(|pod| !seen.deleted_claims.contains(pod));
     Shortfall::check(kept.count(), size.into()).map_err(Hold::TooFew)
 }
+
+/// The rule for a user's replacement of one pod's volume: the other voters that are `serving`, and
+/// that nobody is deleting the claim of, must be a quorum. Returns those, whether they are or not.
+///
+/// If the pod's own claim is being deleted, the others count whatever becomes of theirs: one of them
+/// has to be the first. Its member counts among the `voters`, since its removal needs their quorum.
+pub fn keepers<P: Copy>(
+    pod: P,
+    serving: &[P],
+    voters: usize,
+    claim_is_deleted: impl Fn(P) -> bool,
+) -> Result<Vec<P>, Vec<P>> {
+    let mut keepers = serving.to_vec();
+    keepers.retain(|other| !claim_is_deleted(*other) || claim_is_deleted(pod));
+    match Shortfall::check(keepers.len(), voters) {
+        Ok(()) => Ok(keepers),
+        Err(_) => Err(keepers),
+    }
+}

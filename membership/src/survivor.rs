@@ -15,7 +15,7 @@ pub struct LogEnd {
 
 /// What a pod without a quorum says of its member.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Remains {
+pub struct LocalState {
     pub log: Option<LogEnd>,
     /// The member list as its own etcd has it.
     pub view: Option<MemberList>,
@@ -43,22 +43,22 @@ pub enum Wait {
 
 /// The pods of one cluster that has no quorum.
 #[derive(Clone, Copy)]
-pub(crate) struct Wreck<'a> {
+pub(crate) struct WithoutQuorum<'a> {
     pub rules: Rules,
     pub cluster: ClusterId,
     pub replicas: u8,
     pub pods: &'a Pods,
-    pub remains: &'a BTreeMap<Ordinal, Remains>,
+    pub local_state: &'a BTreeMap<Ordinal, LocalState>,
 }
 
-impl Wreck<'_> {
+impl WithoutQuorum<'_> {
     pub fn is_intact(&self, pod: Ordinal) -> bool {
         let volume = self.pods.get(&pod).map(|report| report.volume);
         matches!(volume, Some(Volume::Member(held)) if held.cluster == self.cluster)
     }
 
     fn view(&self, pod: Ordinal) -> Option<&MemberList> {
-        let view = self.remains.get(&pod)?.view.as_ref();
+        let view = self.local_state.get(&pod)?.view.as_ref();
         view.filter(|view| view.cluster == self.cluster)
     }
 
@@ -74,7 +74,10 @@ impl Wreck<'_> {
         let mut logs = Vec::new();
         let intact = self.pods.keys().filter(|pod| self.is_intact(**pod));
         for &pod in intact.filter(|pod| !self.is_no_voter(**pod)) {
-            let log = self.remains.get(&pod).and_then(|remains| remains.log);
+            let log = self
+                .local_state
+                .get(&pod)
+                .and_then(|local_state| local_state.log);
             logs.push((pod, log.ok_or(Wait::NoLog(pod))?));
         }
         // As in an election, since a voter need not know of every commit that its log holds.
@@ -111,7 +114,11 @@ impl Wreck<'_> {
     pub fn check_beyond_repair(&self, survivor: Ordinal) -> Result<(), Wait> {
         let view = self.view(survivor).ok_or(Wait::NoView(survivor))?;
         // A claim left by a shrink has a member list of its own time.
-        if !self.remains.get(&survivor).is_some_and(|it| it.was_voter) {
+        if !self
+            .local_state
+            .get(&survivor)
+            .is_some_and(|it| it.was_voter)
+        {
             return Err(Wait::MaybeRemoved(survivor));
         }
         let left = view.voters().filter(|voter| !self.is_lost(view, voter));

@@ -26,18 +26,18 @@ pub fn fitting_quota(volume_bytes: u64) -> u64 {
     (volume_bytes.saturating_sub(LOG_BYTES) / 5 * 2).clamp(SMALLEST_QUOTA, LARGEST_QUOTA)
 }
 
-/// Which chores the steward does.
+/// Which maintenance the steward does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Chores {
+pub struct Automatic {
     pub defragment: bool,
     /// Compact and defragment under a NOSPACE alarm, and clear it if that frees enough.
     pub clear_no_space: bool,
 }
 
-impl Default for Chores {
-    fn default() -> Chores {
-        Chores {
+impl Default for Automatic {
+    fn default() -> Automatic {
+        Automatic {
             defragment: true,
             clear_no_space: true,
         }
@@ -103,7 +103,7 @@ pub fn disks_are_short(list: &MemberList, stores: &BTreeMap<Ordinal, Store>) -> 
 pub struct Observation<'a> {
     /// The leader.
     pub me: MemberId,
-    pub chores: Chores,
+    pub automatic: Automatic,
     pub list: &'a MemberList,
     pub pods: &'a Pods,
     pub stores: &'a BTreeMap<Ordinal, Store>,
@@ -142,6 +142,8 @@ pub enum Wait {
         quota >> 20
     )]
     QuotaTooSmall { quota: u64 },
+    #[error("not defragmenting pod {0} while a client, such as a backup, reads a snapshot from it")]
+    Snapshot(Ordinal),
     #[error("writes are refused, because the members' disks are nearly full; grow the volumes")]
     DisksShort,
     #[error("clearing NOSPACE is turned off; compact, defragment and disarm with etcdctl")]
@@ -149,12 +151,13 @@ pub enum Wait {
 }
 
 impl Wait {
-    /// Only the user can end it.
+    /// It may last until the user acts.
     pub fn needs_user(self) -> bool {
         match self {
             Wait::Settled | Wait::Busy => false,
             Wait::NoRoom { .. }
             | Wait::QuotaTooSmall { .. }
+            | Wait::Snapshot(_)
             | Wait::DisksShort
             | Wait::TurnedOff => true,
         }
@@ -163,7 +166,7 @@ impl Wait {
 
 pub fn next(seen: &Observation<'_>) -> Result<Step, Wait> {
     let Observation {
-        chores,
+        automatic,
         list,
         pods,
         no_space,
@@ -172,10 +175,10 @@ pub fn next(seen: &Observation<'_>) -> Result<Step, Wait> {
     if seen.corrupt {
         return Err(Wait::Busy);
     }
-    if no_space && !chores.clear_no_space {
+    if no_space && !automatic.clear_no_space {
         return Err(Wait::TurnedOff);
     }
-    if !no_space && !chores.defragment {
+    if !no_space && !automatic.defragment {
         return Err(Wait::Settled);
     }
     let in_service = list.members.iter().map(|member| {

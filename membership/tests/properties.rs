@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use membership::{
-    ClusterId, Damage, Details, Etcd, Eviction, Fault, Hints, Identity, MAX_SIZE, MemberId,
+    ClusterId, Damage, DeadMember, Details, Etcd, Fault, Hints, Identity, MAX_SIZE, MemberId,
     MemberList, Ordinal, Pod, Report, Roster, Seed, Volume,
 };
 use proptest::collection::{btree_map, vec};
@@ -26,8 +26,8 @@ fn identity() -> impl Strategy<Value = Identity> {
 }
 
 prop_compose! {
-    fn eviction()(pod: u8, member in option::of(id()), claim in "[ -~]{0,40}", out: bool) -> Eviction {
-        Eviction { pod: Ordinal(pod), member: member.map(MemberId), claim, out }
+    fn dead_member()(pod: u8, member in option::of(id()), claim in "[ -~]{0,40}", out: bool) -> DeadMember {
+        DeadMember { pod: Ordinal(pod), member: member.map(MemberId), claim, out }
     }
 }
 
@@ -37,11 +37,11 @@ prop_compose! {
         generation in 1_u64..,
         pin in option::of(id()),
         seed: Option<u8>,
-        evictions in vec(eviction(), 0..3),
+        dead_members in vec(dead_member(), 0..3),
         auth: Option<bool>,
     ) -> Roster {
         let (cluster_id, seed) = (pin.map(ClusterId), seed.map(|pods| Seed { pods, from_backup: pods % 2 == 1 }));
-        Roster { generation, cluster_id, seed, evictions, auth, ..Roster::of_size(size) }
+        Roster { generation, cluster_id, seed, dead_members, auth, ..Roster::of_size(size) }
     }
 }
 
@@ -181,7 +181,7 @@ fn aliases_do_not_multiply_a_small_file() {
     let copies = |count| {
         let (claim, copies) = ("x".repeat(50_000), "*e,".repeat(count));
         let text = format!("size: 3\nevictions: [&e {{pod: 1, claim: {claim}}}, {copies}]");
-        Roster::parse(text.as_bytes()).map(|roster| roster.evictions.len())
+        Roster::parse(text.as_bytes()).map(|roster| roster.dead_members.len())
     };
     assert_eq!(copies(1), Ok(2));
     assert!(copies(90).is_err());

@@ -1,8 +1,8 @@
-//! The steward's chores, on three members of which the first leads.
+//! The steward's maintenance, on three members of which the first leads.
 
 use std::collections::BTreeMap;
 
-use membership::upkeep::{Chores, Observation, Step, Store, Wait, next};
+use membership::upkeep::{Automatic, Observation, Step, Store, Wait, next};
 use membership::{ClusterId, Etcd, Member, MemberId, MemberList, Ordinal, Pod, Pods, Volume};
 
 const MB: u64 = 1 << 20;
@@ -11,7 +11,7 @@ struct Cluster {
     list: MemberList,
     pods: Pods,
     stores: BTreeMap<Ordinal, Store>,
-    chores: Chores,
+    automatic: Automatic,
     no_space: bool,
     corrupt: bool,
     compacted: Option<i64>,
@@ -50,7 +50,7 @@ fn cluster(databases: &[(u64, u64)]) -> Cluster {
     Cluster {
         pods: pods.clone().zip(list.members.iter().map(report)).collect(),
         stores: pods.zip(databases.iter().map(store)).collect(),
-        chores: Chores::default(),
+        automatic: Automatic::default(),
         no_space: false,
         corrupt: false,
         compacted: None,
@@ -64,7 +64,7 @@ impl Cluster {
             list,
             pods,
             stores,
-            chores,
+            automatic,
             no_space,
             corrupt,
             compacted,
@@ -74,7 +74,7 @@ impl Cluster {
             list,
             pods,
             stores,
-            chores: *chores,
+            automatic: *automatic,
             no_space: *no_space,
             corrupt: *corrupt,
             compacted: *compacted,
@@ -180,9 +180,9 @@ fn live_keys_that_fill_the_quota_are_tried_once_and_cleared_when_it_rises() {
 }
 
 #[test]
-fn both_chores_can_be_turned_off() {
+fn both_kinds_can_be_turned_off() {
     let mut off = cluster(&[(1000, 10); 3]);
-    off.chores = Chores {
+    off.automatic = Automatic {
         defragment: false,
         clear_no_space: false,
     };

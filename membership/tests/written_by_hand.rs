@@ -86,3 +86,9 @@ fn every_field_can_be_written_by_hand() {
         assert_eq!(Roster::parse(roster.render().as_bytes()), Ok(roster));
     }
 }
+
+#[test]
+fn the_pin_is_found_in_any_spelling_beside_a_generation_too() {
+    let roster = Roster::parse(b"generation: 4\nsize: 3\nclusterID: c1\nlater: field\n").unwrap();
+    assert_eq!(roster.cluster_id, Some(membership::ClusterId(0xc1)));
+}

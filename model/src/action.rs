@@ -138,7 +138,7 @@ impl Scenario {
         let may_roll = world.template_version >= world.wanted_version;
         let controllers = [
             Some(Actor::Size),
-            self.evicts.then_some(Actor::Eviction),
+            self.replaces_dead.then_some(Actor::DeadMember),
             (may_roll && pods().any(|at| world.is_outdated(at))).then_some(Actor::Rollout),
             world.hibernate.then_some(Actor::Hibernation),
             (world.template_version != world.wanted_version).then_some(Actor::Template),

@@ -1,9 +1,9 @@
 //! What a decided step does when it lands, however much later that is.
 
-use crate::etcd::{Id, List, Role, Seat};
+use crate::etcd::{Entry, Id, List, Role};
 use crate::judge::{self, Invariant};
 use crate::versions::Minor;
-use crate::world::{At, Data, Life, Process, Set, Sheet, StatefulSet, World, pods};
+use crate::world::{At, Data, Life, Process, RosterState, Set, StatefulSet, World, pods};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Call {
@@ -32,7 +32,7 @@ pub enum Call {
     Hibernate,
     /// Each of these carries its precondition: a resource version or a UID.
     WriteWorkload(StatefulSet, u8),
-    WriteRoster(Sheet, u8),
+    WriteRoster(RosterState, u8),
     DeleteClaim(At, u8),
     DeletePod(At, u8),
 }
@@ -200,16 +200,16 @@ impl World {
             Call::EndRequest(_) => self.request = None,
             Call::Add(at, cluster) => {
                 let serial = self.new_serial(at);
-                self.seat(at, Id { cluster, serial }, Some(Role::Vacant));
+                self.entry(at, Id { cluster, serial }, Some(Role::Vacant));
             }
-            Call::Promote((at, id)) => self.seat(at, id, Some(Role::Voter)),
-            Call::Remove((at, id), _) => self.seat(at, id, None),
+            Call::Promote((at, id)) => self.entry(at, id, Some(Role::Voter)),
+            Call::Remove((at, id), _) => self.entry(at, id, None),
             Call::HandOver((at, id)) => self.cluster_mut(id.cluster).leader = Some(at),
             Call::WriteWorkload(set, _) => {
                 self.granted = set.replicas;
                 self.workload.set(Some(set));
             }
-            Call::WriteRoster(sheet, _) => self.write_roster(sheet, behind),
+            Call::WriteRoster(state, _) => self.write_roster(state, behind),
             Call::DeleteClaim(at, _) => {
                 let host = self.host_mut(at);
                 host.delete_pod(false);
@@ -230,7 +230,10 @@ impl World {
         let host = self.host_mut(at);
         match (&mut host.data, damage) {
             (Some(data), Some(_)) => data.damage = damage,
-            (Some(_), None) | (None, _) => host.etcd = Process::Running,
+            (Some(_), None) | (None, _) => {
+                host.forget_verdict();
+                host.etcd = Process::Running;
+            }
         }
     }
 
@@ -243,10 +246,10 @@ impl World {
         }
     }
 
-    pub fn seat(&mut self, at: At, id: Id, role: Option<Role>) {
+    pub fn entry(&mut self, at: At, id: Id, role: Option<Role>) {
         let serial = id.serial;
         let list = &mut self.cluster_mut(id.cluster).list;
-        *list = list.with(at, role.map(|role| Seat { serial, role }));
+        *list = list.with(at, role.map(|role| Entry { serial, role }));
         // A change reaches the members that committed it, even if it ends their quorum.
         let list = *list;
         self.cluster_mut(id.cluster).log += u8::from(self.counts_logs);
@@ -270,7 +273,7 @@ impl World {
             serial: self.new_serial(at),
         };
         self.cluster_mut(id.cluster).version = self.host(at).binary;
-        self.seat(at, id, Some(Role::Voter));
+        self.entry(at, id, Some(Role::Voter));
         id
     }
 

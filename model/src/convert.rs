@@ -1,7 +1,7 @@
 //! Between the world's small numbers and the types that the rules take.
 
 use membership::{
-    ClusterId, Damage, Details, Etcd, Eviction, Identity, Member, MemberId, MemberList, Ordinal,
+    ClusterId, Damage, DeadMember, Details, Etcd, Identity, Member, MemberId, MemberList, Ordinal,
     Pod, Prepared, Restore, Roster, Seed, Volume, steward::CAUGHT_UP_WITHIN,
 };
 
@@ -9,7 +9,7 @@ use crate::etcd::{Id, List, Role};
 use crate::restore::{Asker, Ready, Task};
 use crate::round::{Phase, Report};
 use crate::versions::Minor;
-use crate::world::{At, Data, Order, Set, Sheet, pods};
+use crate::world::{At, Data, Order, RosterState, Set, pods};
 
 /// The leader's commit index. A learner has applied all of it or nothing.
 pub const COMMIT: u64 = 2 * CAUGHT_UP_WITHIN;
@@ -52,11 +52,11 @@ pub fn volume(at: At, data: Option<Data>) -> Volume {
 
 pub fn member_list((cluster, list): (u8, List)) -> MemberList {
     let members = pods().filter_map(|at| {
-        list.at(at).map(|seat| Member {
-            id: member_id(at, seat.serial),
+        list.at(at).map(|entry| Member {
+            id: member_id(at, entry.serial),
             pod: Some(Ordinal(at)),
-            learner: seat.role != Role::Voter,
-            started: seat.role != Role::Vacant,
+            learner: entry.role != Role::Voter,
+            started: entry.role != Role::Vacant,
             peer_urls: Vec::new(),
         })
     });
@@ -105,25 +105,25 @@ pub fn prepared(ready: Ready) -> Prepared {
     }
 }
 
-pub fn roster(sheet: Sheet) -> Roster {
-    let eviction = sheet.eviction.map(|order| Eviction {
+pub fn roster(state: RosterState) -> Roster {
+    let dead_member = state.dead_member.map(|order| DeadMember {
         pod: Ordinal(order.at),
         member: order.serial.map(|serial| member_id(order.at, serial)),
         claim: order.claim.to_string(),
         out: order.out,
     });
     Roster {
-        generation: sheet.generation.into(),
-        cluster_id: sheet.pin.map(cluster_id),
-        seed: sheet.seed.map(|pods| Seed {
+        generation: state.generation.into(),
+        cluster_id: state.pin.map(cluster_id),
+        seed: state.seed.map(|pods| Seed {
             pods,
-            from_backup: sheet.from_backup,
+            from_backup: state.from_backup,
         }),
         replaced: (0..8)
-            .filter(|it| sheet.has_replaced(*it))
+            .filter(|it| state.has_replaced(*it))
             .map(cluster_id)
             .collect(),
-        restore: sheet.task.map(|task| Restore {
+        restore: state.task.map(|task| Restore {
             id: task.id.to_string(),
             request: task.asker.uid(),
             source: task.source,
@@ -133,15 +133,15 @@ pub fn roster(sheet: Sheet) -> Roster {
             switched: task.switched,
             origin: None,
         }),
-        evictions: eviction.into_iter().collect(),
-        etcd_version: Some(sheet.version.version()),
-        ..Roster::of_size(sheet.size)
+        dead_members: dead_member.into_iter().collect(),
+        etcd_version: Some(state.version.version()),
+        ..Roster::of_size(state.size)
     }
 }
 
-pub fn sheet(roster: &Roster) -> Sheet {
-    assert!(roster.evictions.len() <= 1, "evictions go one at a time");
-    Sheet {
+pub fn state(roster: &Roster) -> RosterState {
+    assert!(roster.dead_members.len() <= 1, "evictions go one at a time");
+    RosterState {
         generation: roster.generation as u8,
         size: roster.size,
         version: if roster.etcd_version == Some(Minor::Older.version()) {
@@ -161,11 +161,11 @@ pub fn sheet(roster: &Roster) -> Sheet {
             seed: order.seed.0,
             switched: order.switched,
         }),
-        eviction: roster.evictions.first().map(|eviction| Order {
-            at: eviction.pod.0,
-            serial: eviction.member.map(|member| pod_and_serial(member).1),
-            claim: claim(&eviction.claim),
-            out: eviction.out,
+        dead_member: roster.dead_members.first().map(|dead_member| Order {
+            at: dead_member.pod.0,
+            serial: dead_member.member.map(|member| pod_and_serial(member).1),
+            claim: claim(&dead_member.claim),
+            out: dead_member.out,
         }),
     }
 }

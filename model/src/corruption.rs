@@ -30,4 +30,11 @@ impl World {
         let differs = |peer| self.is_corrupt(peer) != self.is_corrupt(at);
         (self.last_release && self.peers_of(at).iter().any(differs)).then_some(Damage::Inconsistent)
     }
+
+    /// Whether etcd would now start on data that it has refused. Any other damage here is real.
+    pub fn would_start_now(&self, at: At) -> bool {
+        let data = self.host(at).data;
+        data.is_some_and(|it| it.damage == Some(Damage::Inconsistent))
+            && self.verdict_of_start_check(at).is_none()
+    }
 }

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use membership::downgrade::{Downgrade, Versions};
+use membership::downgrade::{self, Downgrade, Versions};
 use membership::hashes::{Comparison, Hash};
-use membership::survivor::{LogEnd, Remains};
+use membership::survivor::{LocalState, LogEnd};
 use membership::{
-    Damage, MemberList, Ordinal, Pods, Roster, Source, eviction, restore, rollout, size, start,
+    Damage, MemberList, Ordinal, Pods, Roster, Source, dead_member, restore, rollout, size, start,
     steward, stopping,
 };
 
@@ -15,8 +15,8 @@ use crate::call::{Call, Decision};
 use crate::convert::{self, member_id, member_list, pod_and_serial};
 use crate::restore::Asker;
 use crate::round::{Actor, Listing, Phase, Seen};
-use crate::versions::downgrade_waits;
-use crate::world::{At, Process, Sheet, StatefulSet, World, pods};
+use crate::versions::Minor;
+use crate::world::{At, Process, RosterState, StatefulSet, World, pods};
 use crate::{Scenario, judge};
 
 impl Scenario {
@@ -36,13 +36,12 @@ impl Scenario {
             }
             Actor::Size if self.standalone => resize_by_hand(seen),
             Actor::Size => self.size(seen, &reports, list),
-            Actor::Eviction => self.eviction(seen, &reports, list),
+            Actor::DeadMember => self.dead_member(seen, &reports, list),
             Actor::Rollout => self.rollout(seen, &reports, list),
             Actor::Restore => self.restore(seen, &reports),
             Actor::Hibernation => self.hibernation(seen, &reports, list),
-            Actor::Template => {
-                (!downgrade_waits(seen)).then_some(Call::WriteTemplate(seen.version))
-            }
+            Actor::Template => (!prepares_downgrade(seen, &reports, list))
+                .then_some(Call::WriteTemplate(seen.version)),
         }?;
         let breaks = judge::decision(self, world, seen, call);
         Some(Decision { call, breaks })
@@ -85,10 +84,14 @@ impl Scenario {
             Ok(start::Step::Join(identity)) => Some(Call::Join(at, convert::id(identity), asked)),
             Ok(start::Step::SetAside) => Some(Call::SetAside(at)),
             Ok(start::Step::Keep) => Some(Call::Keep(at)),
-            Ok(start::Step::Salvage) => Some(Call::Prepare(at)),
+            Ok(start::Step::Recover) => Some(Call::Prepare(at)),
             Ok(start::Step::Adopt) => Some(Call::Adopt(at)),
             Ok(start::Step::Discard) => Some(Call::Discard(at)),
-            Err(_) => runs.then_some(Call::Halt(at)),
+            Err(wait) => match wait.meanwhile() {
+                start::Meanwhile::Stop => runs.then_some(Call::Halt(at)),
+                start::Meanwhile::Leave => None,
+                start::Meanwhile::Retry => world.would_start_now(at).then_some(Call::Run(at)),
+            },
         }
     }
 
@@ -101,12 +104,12 @@ impl Scenario {
         pods: &Pods,
         list: &MemberList,
     ) -> Option<Call> {
-        let (cluster, seats) = seen.list?;
+        let (cluster, entries) = seen.list?;
         let details = (crate::world::pods().filter(|_| self.versioned))
             .filter_map(|at| Some((Ordinal(at), convert::details(seen.report(at)?))));
         let learner = list.learners().next().map(|learner| learner.id);
         let uncompared = steward::Observation {
-            me: member_id(at, seats.at(at)?.serial),
+            me: member_id(at, entries.at(at)?.serial),
             commit: convert::COMMIT,
             list,
             pods,
@@ -168,11 +171,11 @@ impl Scenario {
     }
 
     /// Time is not modelled: the timeout may have passed as soon as a node is down.
-    fn eviction(&self, seen: &Seen, reports: &Pods, list: Option<&MemberList>) -> Option<Call> {
+    fn dead_member(&self, seen: &Seen, reports: &Pods, list: Option<&MemberList>) -> Option<Call> {
         let mut placements = BTreeMap::new();
         for (at, listing) in pods().zip(seen.listings) {
             if let Some(Listing::Placed { claim, down }) = listing {
-                let placement = eviction::Placement {
+                let placement = dead_member::Placement {
                     claim: claim.to_string(),
                     down_for: down.then_some(Duration::MAX),
                     movable: true,
@@ -180,7 +183,7 @@ impl Scenario {
                 placements.insert(Ordinal(at), placement);
             }
         }
-        let step = self.rules.eviction(&eviction::Observation {
+        let step = self.rules.dead_member(&dead_member::Observation {
             roster: &convert::roster(seen.roster.value?),
             timeout: Some(Duration::from_secs(600)),
             placements: &placements,
@@ -190,8 +193,8 @@ impl Scenario {
             has_slot: true,
         });
         Some(match step.ok()? {
-            eviction::Step::WriteRoster { roster, .. } => write_roster(seen, &roster),
-            eviction::Step::Delete { pod, claim } => {
+            dead_member::Step::WriteRoster { roster, .. } => write_roster(seen, &roster),
+            dead_member::Step::Delete { pod, claim } => {
                 Call::DeleteClaim(pod.0, convert::claim(&claim))
             }
         })
@@ -231,14 +234,13 @@ impl Scenario {
             ephemeral: self.ephemeral,
             deleted_claims: &convert::ordinals(seen.deleted_claims),
             facts: &facts,
+            has_template: true,
+            prepares_downgrade: prepares_downgrade(seen, reports, list),
             pods: reports,
             list: list.filter(|list| Some(list.cluster) == pinned),
         });
-        let step = step
-            .ok()
-            .filter(|step| matches!(step, rollout::Step::Delete(_)) || !downgrade_waits(seen));
         // No disruption budget is modelled, so the Eviction API grants whatever it is asked.
-        let (rollout::Step::Delete(pod) | rollout::Step::Evict(pod)) = step?;
+        let (rollout::Step::Delete(pod) | rollout::Step::Evict(pod)) = step.ok()?;
         Some(Call::DeletePod(pod.0, uids[&pod]))
     }
 
@@ -255,10 +257,10 @@ impl Scenario {
 
     /// Time is not modelled: a seed may count as gone as soon as it is silent.
     fn restore(&self, seen: &Seen, reports: &Pods) -> Option<Call> {
-        let sheet = seen.roster.value?;
-        let roster = convert::roster(sheet);
+        let state = seen.roster.value?;
+        let roster = convert::roster(state);
         let has_switched = |asker| {
-            sheet
+            state
                 .task
                 .is_some_and(|it| it.switched && it.asker == asker)
         };
@@ -277,11 +279,11 @@ impl Scenario {
             source,
             member: None,
         });
-        let mut remains = BTreeMap::new();
+        let mut local_state = BTreeMap::new();
         for (at, report) in pods().filter_map(|at| Some((at, seen.report(at)?))) {
             let (last, runs) = (report.log.into(), report.phase != Phase::Stopped);
             let held = report.data.filter(|_| runs);
-            let left = Remains {
+            let left = LocalState {
                 log: Some(LogEnd {
                     // A voter need not know of any commit. A recovery keeps its whole log.
                     commit: 0,
@@ -291,7 +293,7 @@ impl Scenario {
                 view: held.map(|data| member_list((data.id.cluster, report.view))),
                 was_voter: true,
             };
-            remains.insert(Ordinal(at), left);
+            local_state.insert(Ordinal(at), left);
         }
         let step = self.rules.restore(&restore::Observation {
             roster: &roster,
@@ -299,7 +301,8 @@ impl Scenario {
             automatic: self.automatic.then_some("automatic"),
             replicas: seen.workload.value.map_or(0, |set| set.replicas),
             pods: reports,
-            remains: &remains,
+            local_state: &local_state,
+            outdated: &[],
             served: 0,
             auth: false,
             seed_is_gone: true,
@@ -309,6 +312,17 @@ impl Scenario {
             restore::Step::Refuse(_) => Call::EndRequest(seen.request?.0),
         })
     }
+}
+
+/// While a voter still runs the older version, no data has moved on, and there is nothing to prepare.
+fn prepares_downgrade(seen: &Seen, reports: &Pods, list: Option<&MemberList>) -> bool {
+    let are_prepared = |list: &MemberList| {
+        let details =
+            pods().filter_map(|at| Some((Ordinal(at), convert::details(seen.report(at)?))));
+        downgrade::prepared_members(Minor::Older.version(), list, reports, &details.collect())
+            == list.members.len()
+    };
+    seen.version == Minor::Older && !seen.has_older_voter && !list.is_some_and(are_prepared)
 }
 
 /// The hashes of the voters whose etcd answers.
@@ -327,15 +341,15 @@ fn comparison(seen: &Seen, list: &MemberList) -> Comparison {
 }
 
 fn write_roster(seen: &Seen, roster: &Roster) -> Call {
-    Call::WriteRoster(convert::sheet(roster), seen.roster.version)
+    Call::WriteRoster(convert::state(roster), seen.roster.version)
 }
 
 /// Without a controller, the user raises the replicas and edits the roster's size.
 fn resize_by_hand(seen: &Seen) -> Option<Call> {
     let size = seen.wanted;
-    let sheet = Sheet {
+    let state = RosterState {
         size,
-        ..Sheet::default()
+        ..RosterState::default()
     };
     if seen.workload.value.is_none_or(|set| set.replicas < size) {
         let set = StatefulSet {
@@ -344,6 +358,6 @@ fn resize_by_hand(seen: &Seen) -> Option<Call> {
         };
         Some(Call::WriteWorkload(set, seen.workload.version))
     } else {
-        (seen.roster.value != Some(sheet)).then_some(Call::WriteRoster(sheet, seen.roster.version))
+        (seen.roster.value != Some(state)).then_some(Call::WriteRoster(state, seen.roster.version))
     }
 }

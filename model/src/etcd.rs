@@ -27,53 +27,53 @@ pub enum Role {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Seat {
+pub struct Entry {
     pub serial: u8,
     pub role: Role,
 }
 
-/// A member list. etcd refuses a peer URL that it has already, so a pod has one seat at most.
+/// A member list. etcd refuses a peer URL that it has already, so a pod has one entry at most.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct List(pub [Option<Seat>; PODS]);
+pub struct List(pub [Option<Entry>; PODS]);
 
 /// Lists are most of a state, and hashing them field by field is most of a check's time.
 impl std::hash::Hash for List {
     fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
-        let bits = |seat: Seat| u64::from(seat.serial) << 2 | (seat.role as u64 + 1);
-        let seats = self.0.iter().map(|seat| seat.map_or(0, bits));
-        hasher.write_u64(seats.fold(0, |all, seat| all << 10 | seat));
+        let bits = |entry: Entry| u64::from(entry.serial) << 2 | (entry.role as u64 + 1);
+        let entries = self.0.iter().map(|entry| entry.map_or(0, bits));
+        hasher.write_u64(entries.fold(0, |all, entry| all << 10 | entry));
     }
 }
 
 impl List {
-    pub fn at(&self, at: At) -> Option<Seat> {
+    pub fn at(&self, at: At) -> Option<Entry> {
         self.0[usize::from(at)]
     }
 
-    pub fn with(mut self, at: At, seat: Option<Seat>) -> List {
-        self.0[usize::from(at)] = seat;
+    pub fn with(mut self, at: At, entry: Option<Entry>) -> List {
+        self.0[usize::from(at)] = entry;
         self
     }
 
     pub fn role(&self, at: At, serial: u8) -> Option<Role> {
-        let seat = self.at(at).filter(|seat| seat.serial == serial);
-        seat.map(|seat| seat.role)
+        let entry = self.at(at).filter(|entry| entry.serial == serial);
+        entry.map(|entry| entry.role)
     }
 
     pub fn voters(&self) -> Set {
-        Set::of(|at| self.at(at).is_some_and(|seat| seat.role == Role::Voter))
+        Set::of(|at| self.at(at).is_some_and(|entry| entry.role == Role::Voter))
     }
 
     pub fn learner(&self) -> Option<At> {
-        pods().find(|at| self.at(*at).is_some_and(|seat| seat.role != Role::Voter))
+        pods().find(|at| self.at(*at).is_some_and(|entry| entry.role != Role::Voter))
     }
 
     /// Whether more than half of the voters are such that `counts`.
     pub fn majority(&self, counts: impl Fn(At, u8) -> bool) -> bool {
         let mut margin = 0;
-        for (at, seat) in pods().zip(self.0) {
-            if let Some(seat) = seat.filter(|seat| seat.role == Role::Voter) {
-                margin += if counts(at, seat.serial) { 1 } else { -1 };
+        for (at, entry) in pods().zip(self.0) {
+            if let Some(entry) = entry.filter(|entry| entry.role == Role::Voter) {
+                margin += if counts(at, entry.serial) { 1 } else { -1 };
             }
         }
         margin > 0
@@ -193,7 +193,7 @@ impl World {
         self.host_mut(at).etcd = Process::Stopped;
         let Some(peer) = peer else { return };
         let view = self.host(peer).view;
-        let (Some(theirs), Some(seat)) = (self.running(peer), view.at(at)) else {
+        let (Some(theirs), Some(entry)) = (self.running(peer), view.at(at)) else {
             return;
         };
         if !self.admits(theirs.cluster, at) {
@@ -201,10 +201,10 @@ impl World {
         }
         let id = Id {
             cluster: theirs.cluster,
-            serial: seat.serial,
+            serial: entry.serial,
         };
         // The stated exception is a member that did not answer when the launcher asked.
-        if seat.role == Role::Voter && asked.has(peer) && id.cluster == expected.cluster {
+        if entry.role == Role::Voter && asked.has(peer) && id.cluster == expected.cluster {
             self.broken = Some(Invariant::OwnIdentity);
         }
         let data = Data {

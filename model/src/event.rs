@@ -1,6 +1,6 @@
 //! What the kubelets, the StatefulSet and etcd do by themselves.
 
-use membership::{Damage, Source};
+use membership::Source;
 
 use crate::Scenario;
 use crate::etcd::Role;
@@ -22,8 +22,6 @@ pub enum Event {
     Deliver(At),
     /// A periodic check, or a member whose check at start has failed, raises a CORRUPT alarm.
     Alarm(u8),
-    /// A launcher of the last release tries the data again that etcd called inconsistent.
-    Retry(At),
     /// The leader changes the cluster's version, or ends its downgrade.
     Version(u8),
     /// The controller copies the pin to status and the claims.
@@ -56,13 +54,6 @@ impl World {
                 Event::Mount(at),
             );
             offer(host.lagging, Event::CatchUp(at));
-            offer(
-                host.data
-                    .is_some_and(|it| it.damage == Some(Damage::Inconsistent))
-                    && host.life == Life::Up
-                    && self.verdict_of_start_check(at).is_none(),
-                Event::Retry(at),
-            );
             let wants_backup = self
                 .task_of(at)
                 .is_some_and(|it| it.source == Source::Backup);
@@ -139,11 +130,10 @@ impl Scenario {
                     let corrupt = leader.is_some_and(|leader| world.is_corrupt(leader));
                     let data = &mut world.host_mut(at).data;
                     *data = data.map(|data| Data { corrupt, ..data });
-                    world.seat(at, id, Some(Role::Learner));
+                    world.entry(at, id, Some(Role::Learner));
                 }
             }
             Event::Alarm(cluster) => world.cluster_mut(cluster).alarmed = true,
-            Event::Retry(at) => world.host_mut(at).forget_verdict(),
             Event::Version(id) => {
                 if let Some(next) = world.next_version(id) {
                     let cluster = world.cluster_mut(id);

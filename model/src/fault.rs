@@ -3,7 +3,7 @@
 use membership::{Damage, Source};
 
 use crate::Scenario;
-use crate::etcd::{FOREIGN, Id, List, Role, Seat};
+use crate::etcd::{Entry, FOREIGN, Id, List, Role};
 use crate::round::Round;
 use crate::versions::Minor;
 use crate::world::{At, Data, Life, PODS, Process, StatefulSet, Template, World, pods};
@@ -271,7 +271,7 @@ impl World {
 
     fn mount_foreign(&mut self, at: At, alone: bool) {
         let serial = u8::MAX;
-        let seat = Some(Seat {
+        let entry = Some(Entry {
             serial,
             role: Role::Voter,
         });
@@ -279,15 +279,15 @@ impl World {
         let others = if alone {
             List::default().with(
                 (at + 1) % PODS as At,
-                Some(Seat {
+                Some(Entry {
                     serial,
                     role: Role::Vacant,
                 }),
             )
         } else {
-            List([seat; PODS])
+            List([entry; PODS])
         };
-        let list = others.with(at, seat);
+        let list = others.with(at, entry);
         self.cluster_mut(FOREIGN).list = list;
         let host = self.host_mut(at);
         host.wipe();

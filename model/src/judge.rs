@@ -5,7 +5,7 @@ mod switch;
 
 use crate::Scenario;
 use crate::call::Call;
-use crate::etcd::{FOREIGN, Id, List, Role, Seat};
+use crate::etcd::{Entry, FOREIGN, Id, List, Role};
 use crate::round::{Listing, Phase, Seen};
 use crate::world::{At, Set, Template, World, pods};
 
@@ -45,23 +45,23 @@ pub fn decision(scenario: &Scenario, world: &World, seen: &Seen, call: Call) -> 
     let has_quorum = |cluster, list: List, except: Option<At>| {
         list.majority(|at, serial| Some(at) != except && alive(at, Id { cluster, serial }))
     };
-    let costs_quorum = |at, seat| {
+    let costs_quorum = |at, entry| {
         seen.list.is_some_and(|(cluster, list)| {
-            has_quorum(cluster, list, None) && !has_quorum(cluster, list.with(at, seat), None)
+            has_quorum(cluster, list, None) && !has_quorum(cluster, list.with(at, entry), None)
         })
     };
     let excluded = |cluster| {
         seen.roster
             .value
-            .and_then(|sheet| sheet.pin)
+            .and_then(|state| state.pin)
             .is_some_and(|pin| pin != cluster)
     };
     match call {
         Call::Promote((at, Id { serial, .. })) => {
             let role = Role::Voter;
-            let seat = Some(Seat { serial, role });
-            (costs_quorum(at, seat).then_some(Invariant::QuorumKept))
-                .or(copies::tips_the_balance(seen, at, seat).then_some(Invariant::DataKept))
+            let entry = Some(Entry { serial, role });
+            (costs_quorum(at, entry).then_some(Invariant::QuorumKept))
+                .or(copies::tips_the_balance(seen, at, entry).then_some(Invariant::DataKept))
         }
         Call::Remove((at, _), _) if costs_quorum(at, None) => Some(Invariant::QuorumKept),
         Call::Remove((at, id), is_blamed) => (copies::tips_the_balance(seen, at, None)
@@ -93,7 +93,7 @@ pub fn decision(scenario: &Scenario, world: &World, seen: &Seen, call: Call) -> 
                 .then_some(Invariant::OneCluster)
         }
         Call::Found(_) if scenario.from_backup && !scenario.running => Some(Invariant::DataKept),
-        Call::WriteRoster(sheet, _) => switch::decision(seen, sheet),
+        Call::WriteRoster(state, _) => switch::decision(seen, state),
         Call::Run(_) => seen
             .data
             .is_some_and(|data| excluded(data.id.cluster))
@@ -112,7 +112,7 @@ pub fn decision(scenario: &Scenario, world: &World, seen: &Seen, call: Call) -> 
             let list = match seen.list.and(list.role(at, id.serial)) {
                 Some(_) if loses_data => list.with(
                     at,
-                    Some(Seat {
+                    Some(Entry {
                         serial: id.serial,
                         role: Role::Voter,
                     }),
@@ -161,8 +161,8 @@ pub fn landing(world: &World, call: Call) -> Option<Invariant> {
             .ready
             .is_some_and(|it| Some(it.id.cluster) == world.pin())
     };
-    if let Call::WriteRoster(sheet, _) = call
-        && let Some(broken) = switch::landing(world, sheet)
+    if let Call::WriteRoster(state, _) = call
+        && let Some(broken) = switch::landing(world, state)
     {
         return Some(broken);
     }
@@ -197,8 +197,8 @@ pub fn landing(world: &World, call: Call) -> Option<Invariant> {
             Invariant::DataKept,
         ),
         Call::Promote((at, _)) => (at >= world.granted, Invariant::QuorumKept),
-        Call::WriteRoster(sheet, _) => (
-            sheet.pin == Some(FOREIGN) && world.holds_our_data(),
+        Call::WriteRoster(state, _) => (
+            state.pin == Some(FOREIGN) && world.holds_our_data(),
             Invariant::PinHolds,
         ),
         Call::Add(_, cluster) => (
@@ -248,11 +248,11 @@ pub fn is_dead_end(scenario: &Scenario, world: &World) -> bool {
         && world.held().all(|data| data.id.cluster != FOREIGN)
         && world.pin().is_none_or(|pin| pin == cluster)
         && (world.founded == 0 || world.has_intact_quorum(cluster, Set::NONE));
-    // An eviction has to end even if its node never returns.
-    let can_evict = world
+    // A dead member's replacement has to end even if its node never returns.
+    let can_replace = world
         .roster
         .value
-        .is_some_and(|sheet| sheet.eviction.is_some())
+        .is_some_and(|state| state.dead_member.is_some())
         && world.cluster(cluster).quorum == Some(false);
     // An order must end, and so must a lost quorum if a recovery may start unasked.
     let is_survivor = |at| {
@@ -264,13 +264,13 @@ pub fn is_dead_end(scenario: &Scenario, world: &World) -> bool {
     };
     let can_restore = Scenario::repairs(world).next().is_none()
         && world.may_prepare()
-        && (world.roster.value.is_some_and(|sheet| sheet.task.is_some())
+        && (world.roster.value.is_some_and(|state| state.task.is_some())
             || world
                 .request
                 .is_some_and(|(_, source)| source == membership::Source::Backup)
             || ((scenario.automatic || world.request.is_some())
                 && (0..world.wanted).any(is_survivor)));
-    (can_converge || can_evict || can_restore) && {
+    (can_converge || can_replace || can_restore) && {
         let mut actions = Vec::new();
         scenario.progress(world, &mut actions);
         actions.is_empty()

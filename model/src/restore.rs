@@ -54,7 +54,7 @@ impl Asker {
 
 impl World {
     pub fn is_replaced(&self, cluster: u8) -> bool {
-        (self.roster.value).is_some_and(|sheet| sheet.has_replaced(cluster))
+        (self.roster.value).is_some_and(|state| state.has_replaced(cluster))
     }
 
     /// The order that the pod would prepare data for.

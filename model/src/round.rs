@@ -9,7 +9,9 @@ use crate::call::Decision;
 use crate::etcd::{Id, List, Role};
 use crate::restore::Ready;
 use crate::versions::Minor;
-use crate::world::{At, Data, Life, Object, PODS, Process, Set, Sheet, StatefulSet, World, pods};
+use crate::world::{
+    At, Data, Life, Object, PODS, Process, RosterState, Set, StatefulSet, World, pods,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Actor {
@@ -20,7 +22,7 @@ pub enum Actor {
         impatient: bool,
     },
     Size,
-    Eviction,
+    DeadMember,
     Rollout,
     Restore,
     Hibernation,
@@ -49,7 +51,7 @@ impl Actor {
             Actor::Launcher(_) => &[Mounts, Reports, List, Views],
             Actor::Steward { .. } => &[List, Reports],
             Actor::Size => &[Workload, Roster, Reports, List],
-            Actor::Eviction => &[Roster, Objects, Reports, List],
+            Actor::DeadMember => &[Roster, Objects, Reports, List],
             Actor::Rollout | Actor::Hibernation | Actor::Template => &[Objects, Reports, List],
             Actor::Restore => &[Roster, Reports],
         }
@@ -59,7 +61,7 @@ impl Actor {
         match self {
             Actor::Launcher(at) | Actor::Steward { at, .. } => Some(at),
             Actor::Size
-            | Actor::Eviction
+            | Actor::DeadMember
             | Actor::Rollout
             | Actor::Restore
             | Actor::Hibernation
@@ -81,7 +83,7 @@ pub enum Phase {
 pub struct Report {
     pub data: Option<Data>,
     pub phase: Phase,
-    pub mounted: Option<Sheet>,
+    pub mounted: Option<RosterState>,
     pub ready: Option<Ready>,
     pub binary: Minor,
     /// If etcd answers: the version of its data, and whether a downgrade is enabled.
@@ -132,7 +134,7 @@ pub struct Seen {
     pub has_older_voter: bool,
     pub deleted_claims: Set,
     pub workload: Object<StatefulSet>,
-    pub roster: Object<Sheet>,
+    pub roster: Object<RosterState>,
     pub claims: u8,
     pub recorded: Option<u8>,
     pub listings: [Option<Listing>; PODS],
@@ -213,7 +215,7 @@ impl Seen {
                 }
             }
             Read::Objects => {
-                if actor != Actor::Eviction {
+                if actor != Actor::DeadMember {
                     self.wanted = world.wanted;
                     self.version = world.wanted_version;
                     self.deleted_claims = world.deleted_claims();
@@ -242,7 +244,7 @@ impl World {
             Actor::Steward { at, .. } => self.serving(at) == Some(*cluster),
             Actor::Launcher(_)
             | Actor::Size
-            | Actor::Eviction
+            | Actor::DeadMember
             | Actor::Rollout
             | Actor::Restore
             | Actor::Hibernation
@@ -300,7 +302,7 @@ impl World {
 
     fn listing(&self, actor: Actor, at: At) -> Option<Listing> {
         let host = self.host(at);
-        if actor == Actor::Eviction {
+        if actor == Actor::DeadMember {
             return host.claimed.then_some(Listing::Placed {
                 claim: host.claim,
                 down: host.cut || host.life == Life::Off,

@@ -21,13 +21,13 @@ pub(crate) enum Slow {
     Launcher,
     Steward,
     Size,
-    Eviction,
+    DeadMember,
     Rollout,
     Restore,
 }
 
 /// A state that a scenario must reach, to show that its faults bite.
-pub(crate) type Sight = (&'static str, fn(&Scenario, &World) -> bool);
+pub(crate) type Goal = (&'static str, fn(&Scenario, &World) -> bool);
 
 #[derive(Clone, Copy)]
 pub struct Scenario {
@@ -41,7 +41,7 @@ pub struct Scenario {
     pub(crate) prelude: &'static [Fault],
     pub(crate) standalone: bool,
     pub(crate) ephemeral: bool,
-    pub(crate) evicts: bool,
+    pub(crate) replaces_dead: bool,
     /// The steward reads the members' versions.
     pub(crate) versioned: bool,
     pub(crate) first_version: Minor,
@@ -59,7 +59,7 @@ pub struct Scenario {
     pub(crate) roster_first: bool,
     /// How many rounds may be open at once, besides one that runs without a break.
     pub(crate) open_rounds: usize,
-    pub(crate) sights: &'static [Sight],
+    pub(crate) goals: &'static [Goal],
 }
 
 #[derive(Debug)]
@@ -103,7 +103,7 @@ impl Scenario {
             self.name
         );
         let mut found = checker.discoveries();
-        let names = self.sights.iter().map(|(name, _)| *name);
+        let names = self.goals.iter().map(|(name, _)| *name);
         let unseen = names.filter(|name| found.remove(name).is_none()).collect();
         let counterexamples = found.into_values().map(|path| Counterexample {
             invariant: path.last_state().broken.unwrap_or(Invariant::NoDeadEnd),
@@ -152,7 +152,7 @@ impl Scenario {
             Actor::Launcher(_) => Slow::Launcher,
             Actor::Steward { .. } => Slow::Steward,
             Actor::Size => Slow::Size,
-            Actor::Eviction => Slow::Eviction,
+            Actor::DeadMember => Slow::DeadMember,
             Actor::Rollout => Slow::Rollout,
             Actor::Restore => Slow::Restore,
             Actor::Hibernation | Actor::Template => return false,
@@ -238,8 +238,8 @@ impl Model for Scenario {
                 world.broken != Some(Invariant::PinHolds)
             }),
         ];
-        let sights = self.sights.iter();
-        properties.extend(sights.map(|(name, holds)| Property::sometimes(name, *holds)));
+        let goals = self.goals.iter();
+        properties.extend(goals.map(|(name, holds)| Property::sometimes(name, *holds)));
         properties
     }
 }

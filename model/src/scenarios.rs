@@ -4,8 +4,8 @@ use membership::{Rules, Source};
 
 use crate::fault::Fault;
 use crate::fault::Kind::*;
+use crate::goals::*;
 use crate::scenario::{Scenario, Slow};
-use crate::sights::*;
 use crate::versions::Minor;
 use crate::world::Template;
 
@@ -17,7 +17,7 @@ pub(crate) const BASE: Scenario = Scenario {
     prelude: &[],
     standalone: false,
     ephemeral: false,
-    evicts: false,
+    replaces_dead: false,
     versioned: false,
     first_version: Minor::Newer,
     last_release: false,
@@ -28,7 +28,7 @@ pub(crate) const BASE: Scenario = Scenario {
     slow: &[],
     roster_first: false,
     open_rounds: 1,
-    sights: &[],
+    goals: &[],
 };
 
 macro_rules! scenarios {
@@ -48,68 +48,68 @@ scenarios! {
         running: false,
         budgets: &[(1, &[Wipe, Cut, Crash, StaleRoster])],
         slow: &[Slow::Launcher],
-        sights: &[RECOVERED, REFOUNDED, DATA_LOST],
+        goals: &[RECOVERED, REFOUNDED, DATA_LOST],
     }
     PINNING {
         sizes: &[2, 1],
         running: false,
         budgets: &[(1, &[Resize]), (1, &[Wipe, StaleRoster])],
         slow: &[Slow::Size],
-        sights: &[RECOVERED, REFOUNDED, DATA_LOST],
+        goals: &[RECOVERED, REFOUNDED, DATA_LOST],
     }
     STANDALONE_FOUNDING {
         running: false,
         standalone: true,
         budgets: &[(1, &[Wipe]), (1, &[Cut, StaleReport, ForeignVolume])],
         slow: &[Slow::Launcher],
-        sights: &[RECOVERED, REPLACED, FOREIGN_BESIDE_OURS],
+        goals: &[RECOVERED, REPLACED, FOREIGN_BESIDE_OURS],
     }
     STANDALONE_RESIZING {
         sizes: &[3, 5],
         standalone: true,
         budgets: &[(2, &[Resize]), (2, &[Wipe, Cut, StaleRoster])],
-        sights: &[RECOVERED, FIVE_VOTERS, REPLACED],
+        goals: &[RECOVERED, FIVE_VOTERS, REPLACED],
     }
     /// No pin, and a roster of one that names no witness.
     STANDALONE_OF_ONE {
         standalone: true,
         prelude: &[Fault::Resize(1)],
         budgets: &[(1, &[Wipe]), (1, &[Cut])],
-        sights: &[RECOVERED, QUORUM_LOST],
+        goals: &[RECOVERED, QUORUM_LOST],
     }
     RECREATION {
         sizes: &[3, 1],
         budgets: &[(1, &[Recreate]), (1, &[Wipe, Cut])],
-        sights: &[RECOVERED, REPLACED],
+        goals: &[RECOVERED, REPLACED],
     }
     RECREATION_WITH_FOREIGN_CLAIM {
         prelude: &[Fault::ForeignVolume { at: 0, alone: true }, Fault::Recreate { size: 3, marked: false }],
         budgets: &[(1, &[Wipe, Damage]), (1, &[Cut, Crash])],
         slow: &[Slow::Size],
-        sights: &[RECOVERED, FOREIGN_BESIDE_OURS],
+        goals: &[RECOVERED, FOREIGN_BESIDE_OURS],
     }
     RECREATION_WITHOUT_THE_LAST_CLAIM {
         prelude: &[Fault::Recreate { size: 1, marked: false }, Fault::DeleteClaim(2)],
         budgets: &[(1, &[Cut, Crash])],
         slow: &[Slow::Size],
-        sights: &[RECOVERED],
+        goals: &[RECOVERED],
     }
     MEDDLING {
         budgets: &[(2, &[Deletion, Scale, Wipe])],
-        sights: &[RECOVERED, QUORUM_LOST],
+        goals: &[RECOVERED, QUORUM_LOST],
     }
     TWO_CONTROLLERS {
         sizes: &[1, 2],
         budgets: &[(3, &[Resize, StaleRoster])],
         slow: &[Slow::Size],
-        sights: &[RECOVERED, LATE_SHRINK, REPLACED],
+        goals: &[RECOVERED, LATE_SHRINK, REPLACED],
     }
     TWO_CONTROLLERS_READING_THE_ROSTER_FIRST {
         sizes: &[1, 2],
         budgets: &[(3, &[Resize, StaleRoster])],
         slow: &[Slow::Size],
         roster_first: true,
-        sights: &[RECOVERED, LATE_SHRINK, REPLACED],
+        goals: &[RECOVERED, LATE_SHRINK, REPLACED],
     }
     CONTROLLER_AND_STEWARD {
         sizes: &[1, 2],
@@ -117,35 +117,35 @@ scenarios! {
         budgets: &[(1, &[Resize])],
         slow: &[Slow::Size, Slow::Steward],
         open_rounds: 2,
-        sights: &[RECOVERED, TWO_WRITES],
+        goals: &[RECOVERED, TWO_WRITES],
     }
     RESIZING_WITH_FAULTS {
         sizes: &[2, 1, 3],
         budgets: &[(2, &[Resize]), (1, &[Crash, Wipe])],
-        sights: &[RECOVERED, QUORUM_LOST, REPLACED],
+        goals: &[RECOVERED, QUORUM_LOST, REPLACED],
     }
     STALE_ROSTERS {
         sizes: &[3, 4],
         budgets: &[(2, &[Resize]), (3, &[StaleRoster])],
         slow: &[Slow::Steward],
-        sights: &[RECOVERED],
+        goals: &[RECOVERED],
     }
     FIVE_MEMBERS {
         sizes: &[5, 3],
         budgets: &[(1, &[Resize]), (2, &[Wipe, Cut])],
-        sights: &[RECOVERED, REPLACED, QUORUM_LOST],
+        goals: &[RECOVERED, REPLACED, QUORUM_LOST],
     }
     TWO_STEWARDS_REPLACING {
         budgets: &[(1, &[Wipe]), (2, &[Crash, Election, Stall, StaleReport, Damage])],
         slow: &[Slow::Steward],
-        sights: &[RECOVERED, TWO_STEWARDS, QUORUM_LOST],
+        goals: &[RECOVERED, TWO_STEWARDS, QUORUM_LOST],
     }
     TWO_STEWARDS_SHRINKING {
         sizes: &[3, 1],
         prelude: &[Fault::Resize(1)],
         budgets: &[(1, &[Cut, Election, Wipe, Resize])],
         slow: &[Slow::Steward],
-        sights: &[RECOVERED, TWO_STEWARDS],
+        goals: &[RECOVERED, TWO_STEWARDS],
     }
     TWO_STEWARDS_AMONG_FIVE {
         sizes: &[5],
@@ -153,70 +153,70 @@ scenarios! {
         budgets: &[(1, &[Wipe, Cut, Election])],
         slow: &[Slow::Steward],
         open_rounds: 2,
-        sights: &[RECOVERED, TWO_STEWARDS, TWO_WRITES],
+        goals: &[RECOVERED, TWO_STEWARDS, TWO_WRITES],
     }
     STALE_VIEWS {
         prelude: &[Fault::Wipe(2)],
         budgets: &[(1, &[Lag]), (2, &[Cut, Wipe, Stall])],
         slow: &[Slow::Launcher],
-        sights: &[RECOVERED, STRAYED],
+        goals: &[RECOVERED, STRAYED],
     }
     BAD_VOLUMES {
         budgets: &[(2, &[Wipe, Damage, Corruption, ForeignVolume])],
         slow: &[Slow::Launcher],
-        sights: &[RECOVERED, QUORUM_LOST, FOREIGN_BESIDE_OURS],
+        goals: &[RECOVERED, QUORUM_LOST, FOREIGN_BESIDE_OURS],
     }
-    EVICTION {
-        evicts: true,
+    REPLACEMENT {
+        replaces_dead: true,
         prelude: &[Fault::PowerOff(2)],
         budgets: &[(1, &[PowerOff, StaleRoster])],
-        slow: &[Slow::Eviction],
-        sights: &[RECOVERED, EVICTED, LATE_DELETE],
+        slow: &[Slow::DeadMember],
+        goals: &[RECOVERED, DEAD_MEMBER_OUT, LATE_DELETE],
     }
-    EVICTION_OF_A_JOINER {
-        evicts: true,
+    REPLACEMENT_OF_A_JOINER {
+        replaces_dead: true,
         prelude: &[Fault::Wipe(2)],
         budgets: &[(2, &[Cut]), (2, &[StaleRoster])],
-        sights: &[RECOVERED, EVICTED],
+        goals: &[RECOVERED, DEAD_MEMBER_OUT],
     }
-    EVICTION_UNDER_STALE_ROSTERS {
-        evicts: true,
+    REPLACEMENT_UNDER_STALE_ROSTERS {
+        replaces_dead: true,
         prelude: &[Fault::Wipe(2), Fault::Cut(2)],
         budgets: &[(2, &[StaleRoster])],
-        slow: &[Slow::Eviction],
-        sights: &[RECOVERED, EVICTED, LATE_DELETE],
+        slow: &[Slow::DeadMember],
+        goals: &[RECOVERED, DEAD_MEMBER_OUT, LATE_DELETE],
     }
-    EVICTIONS_AMONG_FIVE {
+    REPLACEMENTS_AMONG_FIVE {
         sizes: &[5],
-        evicts: true,
+        replaces_dead: true,
         prelude: &[Fault::PowerOff(4)],
         budgets: &[(1, &[PowerOff, Wipe, StaleRoster])],
-        sights: &[RECOVERED, EVICTED],
+        goals: &[RECOVERED, DEAD_MEMBER_OUT],
     }
     ROLLOUT {
         prelude: &[Fault::Edit(Template::Second)],
         budgets: &[(1, &[Crash, Drain, Edit, StaleReport])],
         slow: &[Slow::Rollout],
-        sights: &[RECOVERED, ROLLED_OUT, STUCK_POD],
+        goals: &[RECOVERED, ROLLED_OUT, STUCK_POD],
     }
     EPHEMERAL_ROLLOUT {
         ephemeral: true,
         prelude: &[Fault::Edit(Template::Second)],
         budgets: &[(1, &[Crash, Edit])],
         slow: &[Slow::Rollout],
-        sights: &[RECOVERED, ROLLED_OUT, STUCK_POD],
+        goals: &[RECOVERED, ROLLED_OUT, STUCK_POD],
     }
     EPHEMERAL_ROLLOUT_WHILE_FOUNDING {
         ephemeral: true,
         running: false,
         budgets: &[(1, &[Edit]), (1, &[Crash])],
-        sights: &[RECOVERED, ROLLED_OUT],
+        goals: &[RECOVERED, ROLLED_OUT],
     }
     ROLLOUT_WHILE_RESIZING {
         sizes: &[3, 4, 2],
         prelude: &[Fault::Edit(Template::Second)],
         budgets: &[(1, &[Resize]), (1, &[Crash])],
-        sights: &[RECOVERED, ROLLED_OUT],
+        goals: &[RECOVERED, ROLLED_OUT],
     }
 }
 
@@ -230,47 +230,47 @@ scenarios! {
         from_backup: true,
         budgets: &[(1, &[Wipe, Cut, Crash, StaleRoster])],
         slow: &[Slow::Restore],
-        sights: &[RECOVERED],
+        goals: &[RECOVERED],
     }
     BOOTSTRAP_OVER_KEPT_CLAIMS {
         restores: true,
         from_backup: true,
         prelude: &[Fault::Recreate { size: 3, marked: false }, Fault::DeleteClaim(0)],
         budgets: &[(1, &[Cut, Crash])],
-        sights: &[RECOVERED],
+        goals: &[RECOVERED],
     }
     RESTORE {
         restores: true,
         prelude: &[Fault::Ask(Source::Backup)],
         budgets: &[(1, &[Wipe, Cut, Crash, StaleRoster])],
         slow: &[Slow::Restore],
-        sights: &[RESTORED, SECOND_ATTEMPT],
+        goals: &[RESTORED, SECOND_ATTEMPT],
     }
     RESTORE_BEHIND_A_PARTITION {
         restores: true,
         prelude: &[Fault::Cut(1), Fault::Cut(2), Fault::Ask(Source::Backup)],
         budgets: &[(1, &[StaleRoster])],
         slow: &[Slow::Launcher],
-        sights: &[RESTORED, OLD_QUORUM_BESIDE_NEW],
+        goals: &[RESTORED, OLD_QUORUM_BESIDE_NEW],
     }
-    RESTORE_DURING_AN_EVICTION {
+    RESTORE_DURING_A_REPLACEMENT {
         restores: true,
-        evicts: true,
+        replaces_dead: true,
         prelude: &[Fault::PowerOff(1), Fault::Ask(Source::Backup)],
-        sights: &[RESTORED, EVICTED],
+        goals: &[RESTORED, DEAD_MEMBER_OUT],
     }
     RESTORE_DURING_A_SHRINK {
         sizes: &[2, 1],
         restores: true,
         prelude: &[Fault::Resize(1), Fault::Ask(Source::Backup)],
         slow: &[Slow::Size],
-        sights: &[RESTORED],
+        goals: &[RESTORED],
     }
     RECOVERY {
         restores: true,
         prelude: &[Fault::PowerOff(0), Fault::Write, Fault::PowerOff(2), Fault::Ask(Source::Survivor)],
         budgets: &[(1, &[Write]), (1, &[Cut, Crash, Wipe])],
-        sights: &[RESTORED],
+        goals: &[RESTORED],
     }
     AUTOMATIC_RECOVERY {
         restores: true,
@@ -278,20 +278,20 @@ scenarios! {
         prelude: &[Fault::Wipe(0)],
         budgets: &[(1, &[Wipe, Damage, Cut])],
         slow: &[Slow::Restore],
-        sights: &[RESTORED, REPLACED],
+        goals: &[RESTORED, REPLACED],
     }
     AUTOMATIC_RECOVERY_NEVER_ON_SILENCE {
         restores: true,
         automatic: true,
         budgets: &[(2, &[Cut, Crash, Drain])],
-        sights: &[RECOVERED, QUORUM_LOST],
+        goals: &[RECOVERED, QUORUM_LOST],
     }
     AUTOMATIC_RECOVERY_OF_FOUR {
         sizes: &[4],
         restores: true,
         automatic: true,
         prelude: &[Fault::Crash(0), Fault::Write, Fault::Wipe(2), Fault::Wipe(3), Fault::Cut(1)],
-        sights: &[RESTORED],
+        goals: &[RESTORED],
     }
 }
 
@@ -302,34 +302,34 @@ scenarios! {
     CORRUPT_LEADER {
         prelude: &[Fault::Corrupt(0)],
         budgets: &[(2, &[Crash, Wipe, Election])],
-        sights: &[CORRUPT_LEADER_REPLACED],
+        goals: &[CORRUPT_LEADER_REPLACED],
     }
     CORRUPT_LEADER_UNDER_THE_LAST_RELEASE {
         last_release: true,
         prelude: &[Fault::Corrupt(0)],
         budgets: &[(2, &[Crash])],
-        sights: &[CORRUPT_LEADER_REPLACED, SOUND_COPY_BLAMED],
+        goals: &[CORRUPT_LEADER_REPLACED, SOUND_COPY_BLAMED],
     }
     CORRUPT_LEADER_OF_FIVE {
         sizes: &[5],
         last_release: true,
         prelude: &[Fault::Corrupt(0), Fault::Crash(4)],
-        sights: &[CORRUPT_LEADER_REPLACED, SOUND_COPY_BLAMED],
+        goals: &[CORRUPT_LEADER_REPLACED, SOUND_COPY_BLAMED],
     }
     CORRUPTION_WHILE_RESIZING {
         sizes: &[3, 1, 4],
         budgets: &[(1, &[Resize]), (1, &[Corruption]), (1, &[Crash])],
-        sights: &[RECOVERED, CORRUPT_LEADER_REPLACED, CORRUPTION_COPIED],
+        goals: &[RECOVERED, CORRUPT_LEADER_REPLACED, CORRUPTION_COPIED],
     }
     CORRUPTION_WHILE_REPLACING {
         prelude: &[Fault::Wipe(2)],
         budgets: &[(1, &[Corruption])],
-        sights: &[RECOVERED, CORRUPTION_COPIED],
+        goals: &[RECOVERED, CORRUPTION_COPIED],
     }
     CORRUPTION_BESIDE_A_DEAD_NODE {
-        evicts: true,
+        replaces_dead: true,
         prelude: &[Fault::Corrupt(0), Fault::PowerOff(2)],
-        sights: &[CORRUPT_LEADER_REPLACED],
+        goals: &[CORRUPT_LEADER_REPLACED],
     }
 }
 
@@ -342,7 +342,7 @@ scenarios! {
         versioned: true,
         prelude: &[Fault::Version(Minor::Older)],
         budgets: &[(1, &[Wipe, Resize, Crash, Drain, Version])],
-        sights: &[DOWNGRADED, UPGRADED, JOIN_DURING_A_DOWNGRADE],
+        goals: &[DOWNGRADED, UPGRADED, JOIN_DURING_A_DOWNGRADE],
     }
     EPHEMERAL_DOWNGRADE {
         sizes: &[3, 4],
@@ -350,7 +350,7 @@ scenarios! {
         ephemeral: true,
         prelude: &[Fault::Version(Minor::Older)],
         budgets: &[(1, &[Wipe, Resize, Crash, Version])],
-        sights: &[DOWNGRADED, UPGRADED, JOIN_DURING_A_DOWNGRADE],
+        goals: &[DOWNGRADED, UPGRADED, JOIN_DURING_A_DOWNGRADE],
     }
     UPGRADE {
         sizes: &[3, 4],
@@ -358,7 +358,7 @@ scenarios! {
         first_version: Minor::Older,
         prelude: &[Fault::Version(Minor::Newer)],
         budgets: &[(1, &[Wipe, Resize, Crash, Drain, Version])],
-        sights: &[DOWNGRADED, UPGRADED],
+        goals: &[DOWNGRADED, UPGRADED],
     }
     EPHEMERAL_UPGRADE {
         sizes: &[3, 4],
@@ -367,20 +367,20 @@ scenarios! {
         first_version: Minor::Older,
         prelude: &[Fault::Version(Minor::Newer)],
         budgets: &[(1, &[Wipe, Resize, Crash, Version])],
-        sights: &[DOWNGRADED, UPGRADED],
+        goals: &[DOWNGRADED, UPGRADED],
     }
     DOWNGRADE_WITH_A_WIPE_AND_A_DRAIN {
         versioned: true,
         prelude: &[Fault::Version(Minor::Older)],
         budgets: &[(1, &[Wipe]), (1, &[Drain])],
-        sights: &[DOWNGRADED, TOO_NEW],
+        goals: &[DOWNGRADED, TOO_NEW],
     }
     VERSIONS_OF_ONE {
         sizes: &[1, 2],
         versioned: true,
         prelude: &[Fault::Version(Minor::Older)],
         budgets: &[(2, &[Version]), (1, &[Resize, Crash])],
-        sights: &[DOWNGRADED, UPGRADED],
+        goals: &[DOWNGRADED, UPGRADED],
     }
 }
 
@@ -392,23 +392,23 @@ scenarios! {
     ROLLOUT_ON_DELETED_CLAIMS {
         prelude: &[Fault::Prune(0), Fault::Prune(1), Fault::Prune(2), Fault::Edit(Template::Second)],
         budgets: &[(1, &[Crash])],
-        sights: &[ROLLED_OUT, CLAIMS_REPLACED],
+        goals: &[ROLLED_OUT, CLAIMS_REPLACED],
     }
     ROLLOUT_ON_THE_ONLY_CLAIM {
         sizes: &[1, 2, 3],
         prelude: &[Fault::Prune(0), Fault::Edit(Template::Second)],
         budgets: &[(2, &[Resize])],
-        sights: &[ROLLED_OUT, CLAIMS_REPLACED],
+        goals: &[ROLLED_OUT, CLAIMS_REPLACED],
     }
     HIBERNATION_ON_DELETED_CLAIMS {
         prelude: &[Fault::Prune(0), Fault::Prune(1), Fault::Hibernate],
         budgets: &[(1, &[Drain])],
-        sights: &[HIBERNATED],
+        goals: &[HIBERNATED],
     }
     SHRINK_ON_DELETED_CLAIMS {
         sizes: &[3, 1, 2],
         budgets: &[(1, &[Pruning]), (1, &[Resize]), (1, &[Drain])],
-        sights: &[RECOVERED, REPLACED],
+        goals: &[RECOVERED, REPLACED],
     }
 }
 
@@ -417,11 +417,11 @@ scenarios! {
     LIMITS:
 
     /// The roster is the only record that a claim's deletion may be on its way.
-    ROSTER_DELETED_DURING_AN_EVICTION {
-        evicts: true,
+    ROSTER_DELETED_DURING_A_REPLACEMENT {
+        replaces_dead: true,
         prelude: &[Fault::PowerOff(2)],
         budgets: &[(1, &[Deletion])],
-        slow: &[Slow::Eviction],
+        slow: &[Slow::DeadMember],
     }
     /// Replicas that match the roster look like a finished shrink.
     SCALED_BY_HAND_DURING_A_SHRINK {
@@ -438,20 +438,20 @@ scenarios! {
         sizes: &[1, 2],
         budgets: &[(3, &[Resize]), (1, &[StaleRoster])],
         slow: &[Slow::Size],
-        sights: &[RECOVERED, LATE_SHRINK],
+        goals: &[RECOVERED, LATE_SHRINK],
     }
     WIDE_STALE_ROSTERS {
         sizes: &[2, 4],
         prelude: &[Fault::Resize(4)],
         budgets: &[(1, &[Resize]), (3, &[StaleRoster])],
         slow: &[Slow::Steward],
-        sights: &[RECOVERED],
+        goals: &[RECOVERED],
     }
-    WIDE_EVICTION {
-        evicts: true,
+    WIDE_REPLACEMENT {
+        replaces_dead: true,
         prelude: &[Fault::Wipe(2)],
         budgets: &[(1, &[Cut]), (2, &[StaleRoster])],
-        slow: &[Slow::Steward, Slow::Eviction],
-        sights: &[RECOVERED, EVICTED, LATE_DELETE],
+        slow: &[Slow::Steward, Slow::DeadMember],
+        goals: &[RECOVERED, DEAD_MEMBER_OUT, LATE_DELETE],
     }
 }

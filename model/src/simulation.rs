@@ -48,7 +48,7 @@ const MANAGED: Scenario = Scenario {
     name: "under a controller",
     sizes: &[3, 1, 2, 4, 5],
     running: false,
-    evicts: true,
+    replaces_dead: true,
     budgets: &[
         DELAYS,
         OUTAGES,
@@ -62,7 +62,7 @@ const MANAGED: Scenario = Scenario {
         Slow::Launcher,
         Slow::Steward,
         Slow::Size,
-        Slow::Eviction,
+        Slow::DeadMember,
         Slow::Rollout,
     ],
     open_rounds: 4,
@@ -100,7 +100,7 @@ const EPHEMERAL_CHANGING_VERSION: Scenario = Scenario {
 const STANDALONE: Scenario = Scenario {
     name: "without a controller",
     standalone: true,
-    evicts: false,
+    replaces_dead: false,
     budgets: &[DELAYS, OUTAGES, LOSSES, (4, &[Kind::Resize])],
     ..MANAGED
 };
@@ -293,9 +293,9 @@ impl Run {
             | Fault::Prune(at)
             | Fault::ForeignVolume { at, .. } => spares(at),
             Fault::Drain(at) if self.scenario.ephemeral => spares(at),
-            // See `scenarios::ROSTER_DELETED_DURING_AN_EVICTION`.
+            // See `scenarios::ROSTER_DELETED_DURING_A_REPLACEMENT`.
             Fault::DeleteRoster => {
-                (self.world.roster.value).is_none_or(|sheet| sheet.eviction.is_none())
+                (self.world.roster.value).is_none_or(|state| state.dead_member.is_none())
             }
             Fault::Crash(_)
             | Fault::Cut(_)

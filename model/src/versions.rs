@@ -6,7 +6,6 @@ use membership::{Damage, Version};
 
 use crate::convert;
 use crate::etcd::Id;
-use crate::round::Seen;
 use crate::world::{At, World, pods};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,8 +35,8 @@ impl World {
         let side = self.host(cluster.leader?).cut;
         let all_run = |minor| {
             pods().all(|at| {
-                cluster.list.at(at).is_none_or(|seat| {
-                    let (host, serial) = (self.host(at), seat.serial);
+                cluster.list.at(at).is_none_or(|entry| {
+                    let (host, serial) = (self.host(at), entry.serial);
                     self.running(at)
                         == Some(Id {
                             cluster: id,
@@ -70,19 +69,4 @@ impl World {
         replaces_newer_data(&convert::roster(host.mounted?), host.binary.version())
             .then_some(Damage::TooNew)
     }
-}
-
-/// As the controller's `downgrade_wait`. While this holds, the template keeps the newer version and
-/// no healthy pod is replaced.
-pub fn downgrade_waits(seen: &Seen) -> bool {
-    let is_prepared = |at| {
-        seen.report(at).is_some_and(|it| {
-            it.mounted
-                .is_some_and(|sheet| sheet.version == Minor::Older)
-                && it.stored == Some((Minor::Older, true))
-        })
-    };
-    let are_prepared = (seen.list)
-        .is_some_and(|(_, list)| pods().all(|at| list.at(at).is_none() || is_prepared(at)));
-    seen.version == Minor::Older && !seen.has_older_voter && !are_prepared
 }

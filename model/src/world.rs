@@ -115,7 +115,7 @@ pub struct Host {
     pub template: Template,
     /// It is on the far side of the partition from the controller.
     pub cut: bool,
-    pub mounted: Option<Sheet>,
+    pub mounted: Option<RosterState>,
     pub claimed: bool,
     /// The claim's UID.
     pub claim: u8,
@@ -140,12 +140,12 @@ pub struct Host {
 
 /// A roster.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Sheet {
+pub struct RosterState {
     pub generation: u8,
     pub size: u8,
     pub pin: Option<u8>,
     pub seed: Option<u8>,
-    pub eviction: Option<Order>,
+    pub dead_member: Option<Order>,
     pub from_backup: bool,
     /// A bit for each replaced cluster.
     pub replaced: u8,
@@ -153,7 +153,7 @@ pub struct Sheet {
     pub version: Minor,
 }
 
-impl Sheet {
+impl RosterState {
     pub fn has_replaced(self, cluster: u8) -> bool {
         self.replaced & 1 << cluster != 0
     }
@@ -211,7 +211,7 @@ pub struct World {
     /// The members' launchers are those of the last release, though the steward is not.
     pub last_release: bool,
     pub template: Template,
-    pub roster: Object<Sheet>,
+    pub roster: Object<RosterState>,
     pub workload: Object<StatefulSet>,
     /// The replicas as we last set them, whatever a user has done to the StatefulSet since.
     pub granted: u8,
@@ -248,7 +248,7 @@ impl World {
     }
 
     pub fn pin(&self) -> Option<u8> {
-        self.roster.value.and_then(|sheet| sheet.pin)
+        self.roster.value.and_then(|state| state.pin)
     }
 
     /// The cluster that should run, which has no members before the first founding.
@@ -270,18 +270,18 @@ impl World {
     }
 
     /// The kubelet of each pod outside `behind` mounts it at once, unless it is behind already.
-    pub fn write_roster(&mut self, sheet: Sheet, behind: Set) {
+    pub fn write_roster(&mut self, state: RosterState, behind: Set) {
         let old = self.roster.value;
         for at in pods().filter(|at| !behind.has(*at)) {
             let host = self.host_mut(at);
             if host.mounted.is_some() && host.mounted == old {
-                host.mounted = Some(sheet);
+                host.mounted = Some(state);
             }
         }
-        if let (Some(pin), true) = (sheet.pin, sheet.task.is_some_and(|task| task.switched)) {
+        if let (Some(pin), true) = (state.pin, state.task.is_some_and(|task| task.switched)) {
             self.current = pin;
         }
-        self.roster.set(Some(sheet));
+        self.roster.set(Some(state));
     }
 }
 

@@ -65,7 +65,7 @@ fn no_state_within_wider_bounds_breaks_an_invariant() {
 #[test]
 fn what_is_not_promised_does_happen() {
     let cases = [
-        (ROSTER_DELETED_DURING_AN_EVICTION, Invariant::DataKept),
+        (ROSTER_DELETED_DURING_A_REPLACEMENT, Invariant::DataKept),
         (SCALED_BY_HAND_DURING_A_SHRINK, Invariant::NoDeadEnd),
     ];
     assert_eq!(cases.len(), LIMITS.len(), "a limit has no case");
@@ -160,13 +160,13 @@ fn check_for(guard: Guard) -> Check {
         SetAsideOnlyOwnCluster | SetAsideAwaitsPin => {
             Breaks(DataKept, RECREATION_WITH_FOREIGN_CLAIM)
         }
-        DeleteOnlyIfOut => Breaks(DataKept, EVICTION),
-        DeleteAwaitsRoster => Breaks(DataKept, EVICTION_UNDER_STALE_ROSTERS),
+        DeleteOnlyIfOut => Breaks(DataKept, REPLACEMENT),
+        DeleteAwaitsRoster => Breaks(DataKept, REPLACEMENT_UNDER_STALE_ROSTERS),
         RestartKeepsData | RestartCountsLearner => {
             Breaks(DataKept, EPHEMERAL_ROLLOUT_WHILE_FOUNDING)
         }
-        EvictedStaysOut => Breaks(NoDeadEnd, EVICTION),
-        WithdrawIfRejoined => Breaks(NoDeadEnd, EVICTION_OF_A_JOINER),
+        DeadMemberStaysOut => Breaks(NoDeadEnd, REPLACEMENT),
+        WithdrawIfRejoined => Breaks(NoDeadEnd, REPLACEMENT_OF_A_JOINER),
         RunOnlyPinnedCluster | JoinOnlyPinnedCluster | PinOnlyUncontested | PinAwaitsClaims => {
             Breaks(PinHolds, RECREATION_WITH_FOREIGN_CLAIM)
         }
@@ -179,12 +179,9 @@ fn check_for(guard: Guard) -> Check {
         SurvivorHasLatestLog | SurvivorStaysDown => Breaks(DataKept, RECOVERY),
         AutomaticNeedsLostMajority => Breaks(OneCluster, AUTOMATIC_RECOVERY_NEVER_ON_SILENCE),
         AutomaticHearsEveryPod => Breaks(DataKept, AUTOMATIC_RECOVERY_OF_FOUR),
-        AddOnlyEmpty | ShrinkAwaitsPin | EvictOnlyPinnedCluster => Simulation,
-        FoundOnlyOnOrder | ResizeAwaitsHashes | JoinAwaitsDowngrade | JoinCancelsDowngrade => {
-            Simulation
-        }
+        AddOnlyEmpty | ShrinkAwaitsPin | DeadMemberOnlyPinnedCluster => Simulation,
         JoinKeepsQuorum => Redundant(TWO_STEWARDS_REPLACING),
-        EvictionKeepsQuorum => Redundant(EVICTION),
+        DeadMemberKeepsQuorum => Redundant(REPLACEMENT),
     }
 }
 

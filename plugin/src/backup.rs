@@ -1,7 +1,7 @@
 //! `backup`: creates an EtcdBackup.
 
 use anyhow::{Context, Result};
-use etcd_controller::api::{EtcdBackup, Phase};
+use api::{EtcdBackup, Phase};
 use jiff::Timestamp;
 
 use crate::change::{self, Change, Progress};
@@ -73,11 +73,11 @@ fn progress(backup: Option<&EtcdBackup>) -> Progress {
     let Some(backup) = backup else {
         return Progress::Failed("the EtcdBackup has been deleted".into());
     };
-    let news = backups::news_of(backup);
+    let message = backups::message_of(backup);
     match backup.phase() {
         Phase::Succeeded => Progress::Done,
-        Phase::Failed => Progress::Failed(format!("the backup failed: {news}")),
-        Phase::Pending | Phase::Running => Progress::Waiting(news),
+        Phase::Failed => Progress::Failed(format!("the backup failed: {message}")),
+        Phase::Pending | Phase::Running => Progress::Waiting(message),
     }
 }
 

@@ -1,7 +1,7 @@
 //! `backups`: a cluster's EtcdBackups and schedules.
 
 use anyhow::Result;
-use etcd_controller::api::{EtcdBackup, EtcdBackupSchedule, Phase};
+use api::{EtcdBackup, EtcdBackupSchedule, Phase};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde_json::json;
@@ -22,20 +22,14 @@ pub fn is_good(backup: &EtcdBackup) -> bool {
     backup.phase() == Phase::Succeeded
 }
 
-/// When it ended, or else when it was asked for.
-pub fn time(backup: &EtcdBackup) -> Option<Timestamp> {
-    let ended = (backup.status.as_ref()).and_then(|it| it.completion_time.as_ref());
-    Some(ended.or(backup.metadata.creation_timestamp.as_ref())?.0)
-}
-
 /// What the conditions of a backup or a restore say.
-pub fn news(conditions: &[Condition]) -> String {
+pub fn message(conditions: &[Condition]) -> String {
     let complete = conditions.iter().find(|it| it.type_ == "Complete");
     complete.map_or("waiting for the controller".into(), explain)
 }
 
-pub fn news_of(backup: &EtcdBackup) -> String {
-    news(backup.status.as_ref().map_or(&[], |it| &it.conditions))
+pub fn message_of(backup: &EtcdBackup) -> String {
+    message(backup.status.as_ref().map_or(&[], |it| &it.conditions))
 }
 
 /// One line.
@@ -48,13 +42,13 @@ pub fn summary(backup: &EtcdBackup, now: Timestamp) -> String {
             let revision = or_dash(status.revision);
             format!("{name}, taken {when} at revision {revision}, {size}")
         }
-        Phase::Failed => format!("{name} failed {when}: {}", news_of(backup)),
-        Phase::Pending | Phase::Running => format!("{name}, begun {when}: {}", news_of(backup)),
+        Phase::Failed => format!("{name} failed {when}: {}", message_of(backup)),
+        Phase::Pending | Phase::Running => format!("{name}, begun {when}: {}", message_of(backup)),
     }
 }
 
 fn age(backup: &EtcdBackup, now: Timestamp) -> String {
-    or_dash(time(backup).map(|it| text::when(it, now)))
+    or_dash(backup.time().map(|it| text::when(it, now)))
 }
 
 /// One line.
@@ -86,7 +80,7 @@ fn describe(cluster: &Cluster, known: &Known, now: Timestamp) -> String {
             or_dash(status.cluster_id),
             or_dash(status.revision),
             or_dash(status.size_bytes.map(text::bytes)),
-            status.url.unwrap_or_else(|| news_of(backup)),
+            status.url.unwrap_or_else(|| message_of(backup)),
         ]
     };
     let rows: Vec<_> = known.backups.iter().map(row).collect();

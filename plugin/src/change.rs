@@ -1,5 +1,6 @@
 //! What the verbs that change something share: asking first, and following to the end.
 
+use api::Reason;
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
@@ -68,15 +69,15 @@ impl Change {
     ) -> Result<T> {
         let (start, mut last) = (Instant::now(), String::new());
         loop {
-            let news = match look().map(|seen| (judge(&seen), seen)) {
+            let message = match look().map(|seen| (judge(&seen), seen)) {
                 Ok((Progress::Done, seen)) => return Ok(seen),
                 Ok((Progress::Failed(cause), _)) => bail!(cause),
-                Ok((Progress::Waiting(news), _)) => news,
+                Ok((Progress::Waiting(message), _)) => message,
                 Err(error) => format!("{error:#}"),
             };
-            if news != last {
-                tell(format!("{:>4}s  {news}", start.elapsed().as_secs()));
-                last = news;
+            if message != last {
+                tell(format!("{:>4}s  {message}", start.elapsed().as_secs()));
+                last = message;
             }
             if start.elapsed() >= self.timeout {
                 let (limit, status) = (text::span(self.timeout), cluster.plugin("status", ""));
@@ -111,10 +112,14 @@ pub fn warn_if_unattended(cluster: &Cluster, kubectl: &Kubectl) {
 
 /// For what waits for new pods. These reasons hold every rollout back until the spec is edited.
 pub fn rollout(cluster: &Cluster, is_through: bool) -> Progress {
-    let held = ["ConfigRefused", "TemplateRefused", "VersionRefused"];
+    let held = [
+        Reason::ConfigRefused,
+        Reason::TemplateRefused,
+        Reason::VersionRefused,
+    ];
     if is_through && cluster.is_ready() {
         Progress::Done
-    } else if cluster.is_observed() && held.contains(&cluster.reason("Degraded")) {
+    } else if cluster.is_observed() && held.map(Some).contains(&cluster.reason("Degraded")) {
         let cause = cluster.awaited();
         Progress::Failed(format!(
             "the pods stay as they are until the spec is mended: {cause}"

@@ -3,10 +3,11 @@
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail};
-use etcd_controller::api::{
+use api::names::{API_VERSION, CLUSTER_LABEL, COMPONENT_LABEL};
+use api::{
     EtcdBackup, EtcdBackupSchedule, EtcdCluster, EtcdClusterSpec, EtcdClusterStatus, EtcdRestore,
+    Reason,
 };
-use etcd_controller::names::{CLUSTER_LABEL, COMPONENT_LABEL};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta};
@@ -16,7 +17,6 @@ use crate::kubectl::{self, Kubectl};
 use crate::parallel;
 use crate::text::listed;
 
-pub const API_VERSION: &str = "etcdlauncher.io/v1alpha1";
 pub const CLUSTERS: &str = "etcdclusters.etcdlauncher.io";
 pub const BACKUPS: &str = "etcdbackups.etcdlauncher.io";
 pub const SCHEDULES: &str = "etcdbackupschedules.etcdlauncher.io";
@@ -119,8 +119,8 @@ impl Cluster {
         self.is_observed() && self.status().is("Ready")
     }
 
-    pub fn reason(&self, condition: &str) -> &str {
-        (self.status().condition(condition)).map_or("", |it| &it.reason)
+    pub fn reason(&self, condition: &str) -> Option<Reason> {
+        self.status().reason(condition)
     }
 
     /// What stands between it and Ready.
@@ -217,7 +217,7 @@ impl Cluster {
     pub fn backups(&self, kubectl: &Kubectl) -> Result<Vec<EtcdBackup>> {
         let mut all: Vec<EtcdBackup> = kubectl.list(&[BACKUPS])?;
         all.retain(|it| it.spec.cluster_name == self.name);
-        all.sort_by_key(crate::backups::time);
+        all.sort_by_key(EtcdBackup::time);
         Ok(all)
     }
 

@@ -1,7 +1,8 @@
 //! `recover`: creates an EtcdRestore from a survivor's data.
 
 use anyhow::{Result, bail, ensure};
-use etcd_controller::api::{MemberStatus, Role};
+use api::Reason;
+use api::{MemberStatus, Role};
 use serde_json::json;
 
 use crate::change::Change;
@@ -37,7 +38,7 @@ pub fn run(args: &Args, kubectl: &Kubectl, format: Option<Format>) -> Result<()>
 }
 
 /// What a cluster without a quorum has left.
-pub struct Remains<'a> {
+pub struct Survivors<'a> {
     /// The voters that report their own, intact data, the latest first.
     pub survivors: Vec<&'a MemberStatus>,
     /// The voters whose data may yet come back.
@@ -45,12 +46,12 @@ pub struct Remains<'a> {
     voters: usize,
 }
 
-impl<'a> Remains<'a> {
+impl<'a> Survivors<'a> {
     pub fn of(cluster: &'a Cluster) -> Self {
         // A role is unknown if the status was lost while there was no quorum.
         let voters = (cluster.status().members.iter()).filter(|it| it.role != Some(Role::Learner));
         let having = |volumes: &[Option<&str>]| -> Vec<_> {
-            let own = (voters.clone()).filter(|it| it.reason.as_deref() != Some("ForeignData"));
+            let own = (voters.clone()).filter(|it| it.reason() != Some(Reason::ForeignData));
             own.filter(|it| volumes.contains(&it.volume.as_deref()))
                 .collect()
         };
@@ -65,11 +66,14 @@ impl<'a> Remains<'a> {
 
     /// Whether a majority has its data, and is down only for lack of disk or memory.
     pub fn is_starved(&self) -> bool {
-        let lacks = |it: &MemberStatus, reason| it.reason.as_deref() == Some(reason);
-        let killed = self.absent.iter().filter(|it| lacks(it, "OutOfMemory"));
+        let lacks = |it: &MemberStatus, reason| it.reason() == Some(reason);
+        let killed = self
+            .absent
+            .iter()
+            .filter(|it| lacks(it, Reason::OutOfMemory));
         let mut intact = self.survivors.iter().chain(killed);
         intact.clone().count() > self.voters / 2
-            && intact.any(|it| lacks(it, "DiskFull") || lacks(it, "OutOfMemory"))
+            && intact.any(|it| lacks(it, Reason::DiskFull) || lacks(it, Reason::OutOfMemory))
     }
 
     /// Whether a quorum could return with no write lost.
@@ -89,16 +93,16 @@ fn plan(cluster: &Cluster, wanted: Option<&str>) -> Result<Plan> {
         !cluster.status().is("Available"),
         "{cluster} has a quorum, so there is nothing to recover. See:\n  {status}"
     );
-    let remains = Remains::of(cluster);
-    let Some(best) = remains.survivors.first() else {
+    let left = Survivors::of(cluster);
+    let Some(best) = left.survivors.first() else {
         bail!("no member of {cluster} reports intact data to recover from. See:\n  {status}");
     };
     let index = |member: &MemberStatus| or_dash(member.last_index);
     let mut source = json!({"type": "Survivor"});
     let mut text = format!("{cluster} will be rebuilt from the data of one member");
     if let Some(wanted) = wanted {
-        let Some(chosen) = remains.survivors.iter().find(|it| it.name == wanted) else {
-            let names = names(&remains.survivors);
+        let Some(chosen) = left.survivors.iter().find(|it| it.name == wanted) else {
+            let names = names(&left.survivors);
             bail!("{wanted:?} is no voter with intact data; these are: {names}");
         };
         source["member"] = wanted.into();
@@ -111,16 +115,16 @@ fn plan(cluster: &Cluster, wanted: Option<&str>) -> Result<Plan> {
         text += &format!(": the one with the latest log, now {name} at raft index {index}.");
     }
     text += "\nWrites that it had not received will be lost.";
-    if cluster.reason("Available") == "Copied" {
+    if cluster.reason("Available") == Some(Reason::Copied) {
         text += "\nThis copy becomes a cluster of its own. The original is not touched.";
         return Ok(Plan { source, text });
     }
-    if !remains.absent.is_empty() {
-        let absent = names(&remains.absent);
+    if !left.absent.is_empty() {
+        let absent = names(&left.absent);
         text += &format!("\nThere may be later data on {absent}, which cannot be read now.");
         text += "\nMembers that are only cut off may go on serving on their side: power them off first.";
     }
-    if remains.may_resume() {
+    if left.may_resume() {
         text +=
             "\nIf you can bring a majority back instead, it resumes by itself and loses nothing.";
     }

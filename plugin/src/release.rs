@@ -1,9 +1,10 @@
 //! `release`: has each launcher delete the data that restores have set aside.
 
+use api::Reason;
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use etcd_controller::api::MemberStatus;
+use api::MemberStatus;
 use serde_json::json;
 
 use crate::change::{self, Change, Progress};
@@ -85,7 +86,7 @@ fn plan(cluster: &Cluster, has_quorum: bool) -> Result<String> {
     } else {
         // Then this may be what brings the quorum back.
         let is_full =
-            |it: &MemberStatus| it.kept_bytes.is_some() && it.reason.as_deref() == Some("DiskFull");
+            |it: &MemberStatus| it.kept_bytes.is_some() && it.reason() == Some(Reason::DiskFull);
         ensure!(
             cluster.status().members.iter().any(is_full),
             "{cluster} has no quorum, so the data that was set aside may be all that is left"

@@ -1,7 +1,7 @@
 //! `restart`: marks the StatefulSet's template as `kubectl rollout restart` does.
 
 use anyhow::Result;
-use etcd_controller::names::RESTARTED_AT;
+use api::names::RESTARTED_AT;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;

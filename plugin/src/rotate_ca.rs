@@ -1,13 +1,14 @@
 //! `rotate-ca`: raises `spec.tls.caRevision`.
 
 use anyhow::{Result, ensure};
-use etcd_controller::api::{Span, Tls, TlsMode};
+use api::{Span, Tls, TlsMode};
 use serde_json::{Value, json};
 
 use crate::change::{self, Change, Progress};
-use crate::cluster::{API_VERSION, CLUSTERS, Cluster, Which};
+use crate::cluster::{CLUSTERS, Cluster, Which};
 use crate::kubectl::Kubectl;
 use crate::output::{self, Format, tell};
+use api::names::API_VERSION;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -108,7 +109,9 @@ fn progress(cluster: &Cluster) -> Progress {
         Some(stage) => stage == "Overlap" && !is_zero(&overlap(cluster)),
     };
     match (change::rollout(cluster, is_through), stage(cluster)) {
-        (Progress::Waiting(news), Some(stage)) => Progress::Waiting(format!("{stage}; {news}")),
+        (Progress::Waiting(message), Some(stage)) => {
+            Progress::Waiting(format!("{stage}; {message}"))
+        }
         (progress, _) => progress,
     }
 }

@@ -1,7 +1,7 @@
 //! Objects for the unit tests: the cluster `demo` in the namespace `apps`, at 3 a.m.
 
+use api::{EtcdBackup, EtcdBackupSchedule, EtcdRestore, MemberStatus};
 use clap::Parser;
-use etcd_controller::api::{EtcdBackup, EtcdBackupSchedule, EtcdRestore, MemberStatus};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use serde::de::DeserializeOwned;

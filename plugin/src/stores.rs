@@ -1,7 +1,7 @@
 //! Chooses a store: one that the cluster's schedules and backups use, or one from flags.
 
 use anyhow::{Context, Result, bail};
-use etcd_controller::api::{Addressing, EtcdBackup, EtcdBackupSchedule, SecretKey, Store};
+use api::{Addressing, EtcdBackup, EtcdBackupSchedule, SecretKey, Store};
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, name};

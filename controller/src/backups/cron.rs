@@ -1,14 +1,13 @@
 //! Cron lines as a CronJob reads them. The crates for this all read some lines differently, such
 //! as `5/15`, a day of the week of 7, or a step in one day field beside a value in the other.
 
+use api::duration::seconds;
 use jiff::civil::Date;
 
 const MONTHS: &[&str] = &[
     "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec",
 ];
 const WEEKDAYS: &[&str] = &["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
-/// What Go's durations can hold.
-const LONGEST_SECONDS: f64 = i64::MAX as f64 / 1e9;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cron {
@@ -55,7 +54,7 @@ pub fn parse(line: &str) -> Result<Cron, String> {
     if let Some(span) = line.strip_prefix("@every ") {
         let seconds =
             seconds(span).ok_or_else(|| format!("{span:?} is no duration, such as 1h30m"))?;
-        return Ok(Cron::Every(seconds.max(1)));
+        return Ok(Cron::Every((seconds as i64).max(1)));
     }
     let line = match line {
         "@yearly" | "@annually" => "0 0 1 1 *",
@@ -115,40 +114,6 @@ fn field(text: &str, what: &str, (least, most): (i8, i8), names: &[&str]) -> Res
     field.values.sort_unstable();
     field.values.dedup();
     Ok(field)
-}
-
-/// The whole seconds in a duration as Go writes it; none in a negative one.
-fn seconds(text: &str) -> Option<i64> {
-    let mut rest = text.strip_prefix(['+', '-']).unwrap_or(text);
-    if rest == "0" {
-        return Some(0);
-    }
-    let is_digit = |c: char| c.is_ascii_digit() || c == '.';
-    let mut nanoseconds = 0.0;
-    loop {
-        let (number, tail) = rest.split_at(rest.find(|c| !is_digit(c))?);
-        let (unit, tail) = tail.split_at(tail.find(is_digit).unwrap_or(tail.len()));
-        let unit = match unit {
-            "ns" => 1.0,
-            "us" | "µs" => 1e3,
-            "ms" => 1e6,
-            "s" => 1e9,
-            "m" => 60e9,
-            "h" => 3600e9,
-            _ => return None,
-        };
-        nanoseconds += (number.parse::<f64>().ok()? * unit).round();
-        rest = tail;
-        if rest.is_empty() {
-            break;
-        }
-    }
-    let seconds = nanoseconds / 1e9;
-    (seconds <= LONGEST_SECONDS).then_some(if text.starts_with('-') {
-        0
-    } else {
-        seconds as i64
-    })
 }
 
 #[cfg(test)]

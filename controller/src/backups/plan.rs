@@ -7,9 +7,9 @@ use kube::ResourceExt;
 use super::runs::{self, Run};
 use super::timetable::Timetable;
 use super::{Note, Reason, since, upgrade};
-use crate::api::conditions::{self, Update};
-use crate::api::{EtcdBackup, EtcdBackupSchedule, EtcdBackupScheduleStatus as Status, Phase, time};
-use crate::status::Happening;
+use crate::runtime::Event;
+use api::conditions::{self, Update};
+use api::{EtcdBackup, EtcdBackupSchedule, EtcdBackupScheduleStatus as Status, Phase, time};
 
 const SUCCESSES_KEPT: u32 = 10;
 const FAILURES_KEPT: u32 = 3;
@@ -276,7 +276,7 @@ fn has_pruned(later: &Run<'_>, run: &Run<'_>) -> bool {
 }
 
 /// The event that a new status deserves: one for each change of its reason.
-pub fn change(before: Option<&Status>, after: &Status) -> Option<Happening> {
+pub fn change(before: Option<&Status>, after: &Status) -> Option<Event> {
     let ready = conditions::find(&after.conditions, "Ready")?;
     let was = before.and_then(|it| conditions::find(&it.conditions, "Ready"));
     if was.map_or(Reason::Scheduled.word(), |it| &it.reason) == ready.reason {
@@ -284,9 +284,9 @@ pub fn change(before: Option<&Status>, after: &Status) -> Option<Happening> {
     }
     let is_degraded = conditions::find(&after.conditions, "Degraded")?.status == "True";
     let kind = if is_degraded {
-        Happening::warning
+        Event::warning
     } else {
-        Happening::normal
+        Event::normal
     };
     Some(kind(&ready.reason, ready.message.clone()))
 }

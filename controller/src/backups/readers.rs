@@ -3,8 +3,8 @@
 use kube::ResourceExt;
 
 use super::runs::Run;
-use crate::api::{BackupSource, EtcdBackup};
-use crate::kubernetes::cache::Cache;
+use crate::runtime::cache::Cache;
+use api::{BackupSource, EtcdBackup};
 
 #[derive(Default)]
 pub struct Readers {

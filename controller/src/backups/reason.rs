@@ -1,19 +1,8 @@
-//! The words that backups and schedules give as their reason. `docs/backups.md` explains each.
+//! A reason with its message, for the status of a backup or a schedule.
+
+pub use api::BackupReason as Reason;
 
 use crate::jobs::{Obstacle, ObstacleKind};
-use crate::reasons::reasons;
-
-reasons! {
-    // A backup takes its course.
-    Starting Running Succeeded
-    // It cannot start.
-    ClusterNotFound ClusterUnavailable Hibernated TemplateRefused SecretNotFound ClaimNotFound
-    PodRefused PodWaiting RequestFailed
-    // It did start.
-    BackupFailed JobDeleted
-    // Of a schedule.
-    Scheduled AsExpected Suspended InvalidSchedule Overdue PruneFailed ClockSkew
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Note {

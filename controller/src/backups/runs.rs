@@ -4,8 +4,8 @@
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use crate::api::{EtcdBackup, EtcdBackupSchedule, EtcdBackupSpec, EtcdBackupStatus, Phase};
-use crate::names::CLUSTER_LABEL;
+use api::names::CLUSTER_LABEL;
+use api::{EtcdBackup, EtcdBackupSchedule, EtcdBackupSpec, EtcdBackupStatus, Phase};
 
 /// The schedule's name. As a label, it is shortened if it has to be.
 const SCHEDULE: &str = "etcdlauncher.io/schedule";

@@ -1,5 +1,5 @@
 //! Backups and schedules over simulated time. Nothing but the stored objects is carried from one
-//! pass to the next, so each pass is also one after a restart.
+//! pass to the next, so each reconciliation is also one after a restart.
 
 use std::time::Duration;
 
@@ -7,19 +7,19 @@ use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::course::{self, Sight};
 use super::plan::{self, Plan};
+use super::progress::{self, JobState};
 use super::readers::Readers;
 use super::runs::Run;
 use super::timetable::Timetable;
 use super::{Note, Reason, upgrade};
-use crate::api::{
+use crate::jobs::Outcome;
+use crate::runtime::Event;
+use api::names::OUTCOME;
+use api::{
     EtcdBackup, EtcdBackupSchedule, EtcdBackupScheduleStatus, EtcdBackupStatus, EtcdCluster, Phase,
     time,
 };
-use crate::jobs::Outcome;
-use crate::names::OUTCOME;
-use crate::status::Happening;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -27,8 +27,8 @@ fn at(minutes: i64) -> Timestamp {
     "2030-01-01T00:00:00Z".parse::<Timestamp>().unwrap() + SignedDuration::from_mins(minutes)
 }
 
-fn job(outcome: Outcome, waiting_since: Option<Timestamp>) -> Sight {
-    Sight::Job {
+fn job(outcome: Outcome, waiting_since: Option<Timestamp>) -> JobState {
+    JobState::Job {
         name: "job".into(),
         made: at(0),
         outcome,
@@ -48,25 +48,25 @@ fn state(status: &EtcdBackupStatus) -> (Phase, &str) {
 
 #[test]
 fn a_backup_waits_for_a_while_from_when_it_was_first_seen() {
-    let held = || Sight::Held(Note::new(Reason::SecretNotFound, "no Secret"));
-    let first = course::next(&Default::default(), held(), HOUR, at(500));
+    let held = || JobState::Held(Note::new(Reason::SecretNotFound, "no Secret"));
+    let first = progress::next(&Default::default(), held(), HOUR, at(500));
     assert_eq!(state(&first), (Phase::Pending, "SecretNotFound"));
-    assert_eq!(course::next(&first, held(), HOUR, at(510)), first);
-    let last = course::next(&first, held(), HOUR, at(511));
+    assert_eq!(progress::next(&first, held(), HOUR, at(510)), first);
+    let last = progress::next(&first, held(), HOUR, at(511));
     assert_eq!(state(&last), (Phase::Failed, "SecretNotFound"));
     assert_eq!(
         last.cause().unwrap().message,
         "no Secret; gave up after 10m"
     );
     assert_eq!(
-        course::next(&first, held(), HOUR / 60, at(502)).phase,
+        progress::next(&first, held(), HOUR / 60, at(502)).phase,
         Phase::Failed
     );
 }
 
 #[test]
 fn a_pod_that_replaces_another_gets_its_own_time_to_start() {
-    let running = course::next(
+    let running = progress::next(
         &Default::default(),
         job(Outcome::Running(None), None),
         HOUR,
@@ -74,37 +74,40 @@ fn a_pod_that_replaces_another_gets_its_own_time_to_start() {
     );
     let stuck = || job(Outcome::Running(Some("no node".into())), Some(at(30)));
     assert_eq!(
-        state(&course::next(&running, stuck(), HOUR, at(35))),
+        state(&progress::next(&running, stuck(), HOUR, at(35))),
         (Phase::Running, "PodWaiting")
     );
     assert_eq!(
-        state(&course::next(&running, stuck(), HOUR, at(41))),
+        state(&progress::next(&running, stuck(), HOUR, at(41))),
         (Phase::Failed, "PodWaiting")
     );
-    assert_eq!(course::next(&running, Sight::JobGone, HOUR, at(0)), running);
     assert_eq!(
-        state(&course::next(&running, Sight::JobGone, HOUR, at(1))),
+        progress::next(&running, JobState::JobGone, HOUR, at(0)),
+        running
+    );
+    assert_eq!(
+        state(&progress::next(&running, JobState::JobGone, HOUR, at(1))),
         (Phase::Failed, "JobDeleted")
     );
 }
 
 #[test]
 fn a_record_gives_the_status_back_to_its_own_backup_only() {
-    let end = |outcome| course::next(&Default::default(), job(outcome, None), HOUR, at(1));
+    let end = |outcome| progress::next(&Default::default(), job(outcome, None), HOUR, at(1));
     assert_eq!(end(Outcome::Succeeded("{}".into())).phase, Phase::Failed);
     let status = end(receipt("a", json!({})));
     let mut backup = EtcdBackup::new("one", Default::default());
-    let record = course::record(&backup, &status);
-    assert_eq!(course::ending(&backup), None);
+    let record = progress::record(&backup, &status);
+    assert_eq!(progress::ending(&backup), None);
     backup.annotations_mut().insert(OUTCOME.into(), record);
-    let event = Happening::normal("Succeeded", "revision 7 is in s3://b/a".into());
-    assert_eq!(course::ending(&backup), Some(event));
+    let event = Event::normal("Succeeded", "revision 7 is in s3://b/a".into());
+    assert_eq!(progress::ending(&backup), Some(event));
     assert_eq!(
-        (status.revision, course::recorded(&backup)),
+        (status.revision, progress::recorded(&backup)),
         (Some(7), Some(status))
     );
     backup.metadata.name = Some("copy".into());
-    assert_eq!(course::recorded(&backup), None);
+    assert_eq!(progress::recorded(&backup), None);
 }
 
 #[test]
@@ -114,7 +117,7 @@ fn a_cluster_is_backed_up_unless_it_is_known_to_have_no_quorum() {
         let mut cluster = EtcdCluster::new("demo", serde_json::from_value(spec).unwrap());
         cluster.status =
             serde_json::from_value(json!({"endpoints": ["e"], "conditions": [condition]})).unwrap();
-        course::source("demo", Some(&cluster))
+        progress::source("demo", Some(&cluster))
             .err()
             .map(|it| it.reason)
     };
@@ -128,14 +131,6 @@ fn a_cluster_is_backed_up_unless_it_is_known_to_have_no_quorum() {
         verdict(json!({"hibernate": true}), "True"),
         Some(Reason::Hibernated)
     );
-}
-
-#[test]
-fn every_reason_is_documented() {
-    let page = include_str!("../../../docs/backups.md");
-    for reason in Reason::ALL {
-        assert!(page.contains(&format!("`{}`", reason.word())), "{reason:?}");
-    }
 }
 
 /// An hourly schedule, made at minute 0.
@@ -177,7 +172,7 @@ impl World {
         })
     }
 
-    /// The first write of a pass, after which it may crash.
+    /// The first write of a reconciliation, after which it may crash.
     fn start(&mut self, minute: i64) -> Option<String> {
         let backup = self.plan(minute, |plan| plan.start())?;
         let name = backup.name_any();
@@ -211,7 +206,7 @@ impl World {
     }
 
     fn end(&mut self, minute: i64, outcome: Outcome) {
-        let status = course::next(&Default::default(), job(outcome, None), HOUR, at(minute));
+        let status = progress::next(&Default::default(), job(outcome, None), HOUR, at(minute));
         self.backups.last_mut().unwrap().status = Some(status);
     }
 
@@ -342,7 +337,7 @@ fn an_unfinished_restore_of_a_run_or_from_its_directory_holds_pruning() {
             "status": {"phase": phase},
         });
         let restore = kube::core::DeserializeGuard(Ok(serde_json::from_value(restore).unwrap()));
-        let cache = crate::kubernetes::cache::Cache::default();
+        let cache = crate::runtime::cache::Cache::default();
         cache.restores.watched(&restore.into(), false);
         Readers::of(&cache, "apps").are_in("s", "s3://b/apps/demo/", &world.backups)
     };

@@ -1,13 +1,13 @@
-//! The backup before a minor upgrade. The cluster's pass holds the upgrade, and this module's takes
+//! The backup before a minor upgrade. The cluster's loop holds the upgrade, and this module's takes
 //! the backup; each finds out from the cache what the other needs.
 
 use kube::ResourceExt;
 use membership::Version;
 
 use super::runs::{self, Run};
-use crate::api::{EtcdBackup, EtcdBackupSchedule, EtcdCluster, Phase};
-use crate::kubernetes::cache::Cache;
-use crate::names::{Names, VERSION};
+use crate::runtime::cache::Cache;
+use api::names::{Names, VERSION};
+use api::{EtcdBackup, EtcdBackupSchedule, EtcdCluster, Phase};
 
 /// Stands for one request to upgrade, so that no backup from before it counts.
 pub(super) fn key(cluster: &EtcdCluster) -> String {

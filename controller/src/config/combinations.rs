@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 
 use membership::Version;
 
-use super::value::{self, LONGEST_SECONDS};
 use super::{QUOTA, Refusal, refuse};
-use crate::api::{ClientCertificates, EtcdClusterSpec, TlsMode};
+use api::duration::LONGEST_SECONDS;
+
+use super::value;
+use api::{ClientCertificates, EtcdClusterSpec, TlsMode};
 
 /// The flags of 3.5 that are feature gates from 3.6 on.
 const GATE_FLAGS: [(&str, &str); 6] = [
@@ -147,7 +149,7 @@ fn ranges(given: &Given) -> Result<(), Refusal> {
 
     let duration = |name| {
         let (name, text) = given.find(name)?;
-        Some((name, value::seconds(text)?))
+        Some((name, api::duration::seconds(text)?))
     };
     if let Some((name, _)) = duration("compact-hash-check-time").filter(|it| it.1 < 1e-9) {
         return refuse(name, "must be longer than 0");
@@ -157,7 +159,7 @@ fn ranges(given: &Given) -> Result<(), Refusal> {
     }
     // So many hours overflow, and etcd may then compact all history without a pause.
     let hours = (given.text("auto-compaction-retention")).and_then(|it| it.parse::<i128>().ok());
-    if hours.is_some_and(|hours| hours > LONGEST_SECONDS / 3600)
+    if hours.is_some_and(|hours| hours > i128::from(LONGEST_SECONDS) / 3600)
         && given.text("auto-compaction-mode") != Some("revision")
     {
         let cause =

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use membership::{OWNED_FLAGS, Version, upkeep};
 use serde_json::Value;
 
-use crate::api::{EtcdClusterSpec, Quantity};
+use api::{EtcdClusterSpec, Quantity};
 
 /// On each line a flag, its type, and the minor versions that have it so. An end-to-end test checks
 /// it against the binaries.

@@ -1,6 +1,7 @@
 //! One flag's value: what etcd's parsers take, and what a user means by a value that they do not.
 
-use crate::api::Quantity;
+use api::Quantity;
+use api::duration::seconds;
 
 /// Those of Go's crypto/tls, and two older spellings that etcd keeps.
 const CIPHER_SUITES: &[&str] = &[
@@ -160,38 +161,6 @@ fn number(name: &str, text: &str, least: i128, most: i128) -> Result<String, Str
     };
     Err(format!("must be {wanted}, not {text:?}"))
 }
-
-/// As Go's `time.ParseDuration`.
-pub fn seconds(text: &str) -> Option<f64> {
-    let mut rest = text.strip_prefix(['+', '-']).unwrap_or(text);
-    if rest == "0" {
-        return Some(0.0);
-    }
-    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let mut total = 0.0;
-    loop {
-        let (count, tail) = rest.split_at(rest.find(|c| !is_numeric(c))?);
-        let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
-        let unit = match unit {
-            "ns" => 1e-9,
-            "us" | "µs" | "μs" => 1e-6,
-            "ms" => 1e-3,
-            "s" => 1.0,
-            "m" => 60.0,
-            "h" => 3600.0,
-            _ => return None,
-        };
-        total += count.parse::<f64>().ok()? * unit;
-        rest = tail;
-        if rest.is_empty() {
-            let signed = if text.starts_with('-') { -total } else { total };
-            return (total < LONGEST_SECONDS as f64).then_some(signed);
-        }
-    }
-}
-
-/// Go counts a duration in nanoseconds, in 64 bits.
-pub const LONGEST_SECONDS: i128 = i64::MAX as i128 / 1_000_000_000;
 
 fn retention(text: &str) -> Option<String> {
     // etcd divides by a tenth of the period in nanoseconds.

@@ -11,12 +11,12 @@ use std::sync::Arc;
 use k8s_openapi::api::batch::v1::Job;
 use kube::ResourceExt;
 
-use crate::kubernetes::cache::Cache;
-use crate::names::{COMPONENT_LABEL, Names};
+use crate::runtime::cache::Cache;
+use api::names::{COMPONENT_LABEL, Names};
 
 pub use obstacle::{Obstacle, ObstacleKind, obstacle};
 pub use outcome::{Outcome, outcome, waiting_since};
-pub use render::{Errand, Purpose};
+pub use render::{JobTemplate, Purpose};
 
 const CONTAINER: &str = "launcher";
 

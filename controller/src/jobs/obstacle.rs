@@ -4,7 +4,7 @@
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Secret};
 use serde_json::Value;
 
-use crate::kubernetes::calls::{Calls, Error};
+use crate::runtime::calls::{Calls, Error};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Obstacle {
@@ -19,7 +19,7 @@ pub enum ObstacleKind {
     PodRefused,
 }
 
-/// `job` is what [`super::Errand::render`] gave. Nothing is written.
+/// `job` is what [`super::JobTemplate::render`] gave. Nothing is written.
 pub async fn obstacle(calls: Calls<'_>, job: &Value) -> Result<Option<Obstacle>, Error> {
     let mut pod = job["spec"]["template"].clone();
     pod["metadata"]["name"] = format!(

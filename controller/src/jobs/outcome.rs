@@ -8,8 +8,8 @@ use k8s_openapi::api::core::v1::{ContainerState, ContainerStateTerminated, Pod};
 use kube::ResourceExt;
 
 use super::{CLAIMS, CONTAINER, FINAL_EXITS};
-use crate::kubernetes::cache::Cache;
 use crate::pods;
+use crate::runtime::cache::Cache;
 use crate::startup::{self, Stuck};
 
 /// Unlike the owner, this survives a namespace restore.

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use super::{CLAIMS, CONTAINER, FINAL_EXITS};
-use crate::api::{Addressing, EtcdCluster, Store};
-use crate::names::{CLUSTER_LABEL, COMPONENT_LABEL, Names};
 use crate::render::{job_pod, locked_container, locked_pod};
 use crate::tls::pod_needs;
+use api::names::{CLUSTER_LABEL, COMPONENT_LABEL, Names};
+use api::{Addressing, EtcdCluster, Store};
 
 /// How often a pod that was killed or evicted is replaced.
 const REPEATS: u32 = 3;
@@ -31,7 +31,7 @@ impl Purpose {
     }
 }
 
-pub struct Errand<'a> {
+pub struct JobTemplate<'a> {
     pub names: &'a Names,
     pub cluster: &'a EtcdCluster,
     pub default_launcher_image: &'a str,
@@ -69,7 +69,7 @@ impl Wiring {
     }
 }
 
-impl Errand<'_> {
+impl JobTemplate<'_> {
     /// Fails if the template is refused.
     pub fn render(&self) -> Result<Value, String> {
         let labels = json!({

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::outcome::judge;
 use super::*;
-use crate::api::EtcdCluster;
-use crate::names::Names;
+use api::EtcdCluster;
+use api::names::Names;
 
 fn render(
     purpose: Purpose,
@@ -15,8 +15,8 @@ fn render(
     store: Value,
     pod: Option<Value>,
 ) -> Result<Value, String> {
-    let job = Errand {
-        names: &Names::demo(),
+    let job = JobTemplate {
+        names: &Names::new("demo", "apps", "corp.test"),
         cluster: &EtcdCluster::new("demo", serde_json::from_value(cluster).unwrap()),
         default_launcher_image: "launcher:1",
         name: "job",

@@ -5,7 +5,7 @@ mod rbac;
 
 use serde_json::{Value, json};
 
-use crate::api::crd;
+use api::crd;
 
 pub const DEFAULT_REGISTRY: &str = "localhost";
 const NAME: &str = "etcd-controller";

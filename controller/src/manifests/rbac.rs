@@ -96,7 +96,7 @@ fn own_rules() -> Vec<Value> {
 fn lease_rules() -> Vec<Value> {
     let lease = |verbs: &[&str]| rule("coordination.k8s.io", &["leases"], verbs);
     let mut own = lease(&["get", "update"]);
-    own["resourceNames"] = json!([crate::lease::NAME]);
+    own["resourceNames"] = json!([crate::runtime::lease::NAME]);
     vec![own, lease(&["create"])]
 }
 

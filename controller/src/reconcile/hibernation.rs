@@ -4,75 +4,63 @@ use membership::Rules;
 use membership::size::Workload;
 use membership::stopping::{Observation, Stop};
 
-use super::Pass;
-use crate::render::Blueprint;
-use crate::status::Happening;
+use super::{objects, rollout, size};
+use crate::observed::Observed;
+use crate::render::WantedPods;
+use crate::runtime::{Event, Outcome, Scope};
 
-impl Pass<'_> {
-    /// Once the replicas are 0, it is too late to keep the pods.
-    pub(super) fn may_hibernate(&mut self) -> bool {
-        let seen = Observation {
-            ephemeral: self.cluster.spec.storage.ephemeral,
-            deleted_claims: &self.deleted_claims(),
-            pods: &self.reports.pods,
-            list: self.reports.list.as_ref(),
-        };
-        let may = self.view.replicas() == 0 || Rules::STRICT.may_stop(Stop::All, &seen).is_ok();
-        if !may {
-            self.name_deleted_claims(Some("hibernation"));
-        }
-        may
+/// Returns false if the pods must go on running, because the data depends on them.
+pub async fn hibernate(
+    scope: Scope<'_>,
+    cluster: &mut Observed<'_>,
+    wanted_pods: &WantedPods,
+    out: &mut Outcome,
+) -> bool {
+    let seen = Observation {
+        ephemeral: cluster.spec.storage.ephemeral,
+        deleted_claims: &cluster.deleted_claims(),
+        pods: &cluster.reports.pods,
+        list: cluster.reports.list.as_ref(),
+    };
+    // Once the replicas are 0, it is too late to keep the pods.
+    if cluster.view.replicas() > 0 && Rules::STRICT.may_stop(Stop::All, &seen).is_err() {
+        rollout::name_deleted_claims(cluster, Some("hibernation"), out);
+        return false;
     }
+    if let Some(Workload { replicas, tag }) = cluster.view.workload()
+        && size::write_workload(
+            scope,
+            cluster,
+            wanted_pods,
+            Workload { replicas: 0, tag },
+            out,
+        )
+        .await
+        && replicas > 0
+    {
+        let message = "stopping all pods; the members and their data stay";
+        out.announce(Event::normal("Hibernating", message.into()));
+    }
+    true
+}
 
-    pub(super) async fn hibernate(&mut self, blueprint: &Blueprint) {
-        if !self.may_hibernate() {
-            // The cluster must be able to grow, so that its members can be replaced.
-            self.resize(blueprint).await;
-            self.evict_the_dead().await;
-            self.refresh_pods().await;
-            return self.roll_out(blueprint).await;
-        }
-        if let Some(workload) = self.view.workload()
-            && self
-                .write_workload(
-                    blueprint,
-                    Workload {
-                        replicas: 0,
-                        ..workload
-                    },
-                )
-                .await
-            && workload.replicas > 0
-        {
-            let message = "stopping all pods; the members and their data stay";
-            self.announce(Happening::normal("Hibernating", message.into()));
-        }
+/// Any claim may hold a voter, whatever the size has become meanwhile. Returns false if the
+/// cluster is still asleep.
+pub async fn wake(
+    scope: Scope<'_>,
+    cluster: &mut Observed<'_>,
+    wanted_pods: &WantedPods,
+    out: &mut Outcome,
+) -> bool {
+    let Some(Workload { replicas: 0, tag }) = cluster.view.workload() else {
+        return true;
+    };
+    let listed = cluster.view.roster().map_or(1, |roster| roster.witnesses());
+    let replicas = listed.max(cluster.view.claimed());
+    let woken = objects::claims_are_free(scope, cluster, replicas, out).await
+        && size::write_workload(scope, cluster, wanted_pods, Workload { replicas, tag }, out).await;
+    if woken {
+        out.announce(Event::normal("Waking", format!("starting {replicas} pods")));
     }
-
-    /// Any claim may hold a voter, whatever the size has become meanwhile. Returns false if the
-    /// cluster is still asleep.
-    pub(super) async fn wake(&mut self, blueprint: &Blueprint) -> bool {
-        let Some(workload) = self.view.workload().filter(|it| it.replicas == 0) else {
-            return true;
-        };
-        let listed = self.view.roster().map_or(1, |roster| roster.witnesses());
-        let replicas = listed.max(self.view.claimed());
-        let woken = self.claims_are_free(replicas).await
-            && self
-                .write_workload(
-                    blueprint,
-                    Workload {
-                        replicas,
-                        ..workload
-                    },
-                )
-                .await;
-        if woken {
-            self.announce(Happening::normal(
-                "Waking",
-                format!("starting {replicas} pods"),
-            ));
-        }
-        woken
-    }
+    woken
 }

@@ -114,7 +114,7 @@ mod tests {
         assert_eq!(pace.next(now, Stage::Changing, false, false), MOVING);
     }
 
-    /// The waits, in seconds, of a cluster at rest whose passes end at these seconds.
+    /// The waits, in seconds, of a cluster at rest whose reconciliations end at these seconds.
     fn waits<const N: usize>(fleet: usize, phase: f32, passes: [u64; N]) -> [f64; N] {
         let start = Instant::now();
         let mut pace = Pace {

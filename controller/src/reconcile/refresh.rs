@@ -3,6 +3,7 @@
 //! It does so when the pod's annotations change. The annotation is `<content>-<attempt>`, since the
 //! kubelet can race its own cache and then needs another nudge.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
@@ -10,13 +11,17 @@ use kube::ResourceExt;
 use membership::Ordinal;
 use serde_json::json;
 
-use super::Pass;
-use crate::kubernetes::calls::Error;
-use crate::names::REFRESH;
-use crate::pods;
+use crate::observed::Observed;
 use crate::render::{HINTS_KEY, ROSTER_KEY};
+use crate::runtime::calls::Error;
+use crate::runtime::{Outcome, Scope};
+use crate::{pods, tls};
+use api::names::REFRESH;
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
+
+/// When each pod was last nudged.
+pub type Memory = BTreeMap<Ordinal, Instant>;
 
 /// The annotation's next value, if the pod is due a nudge.
 fn next(
@@ -39,72 +44,77 @@ fn next(
     (behind && due).then(|| format!("{content}-{}", attempt.saturating_add(1)))
 }
 
-impl Pass<'_> {
-    pub(super) async fn refresh_pods(&mut self) {
-        let (Some(tls), Some(roster)) = (&self.memory.tls, self.view.roster_file(ROSTER_KEY))
-        else {
-            return;
-        };
-        let hints = self.view.roster_file(HINTS_KEY).unwrap_or_default();
-        let content = transport::digest([roster, hints, &tls.tag].concat().as_bytes());
-        let (roster, hints) = (self.view.roster(), transport::digest(hints.as_bytes()));
-        let files_behind = |pod: Ordinal| {
-            self.reports
-                .pods
-                .get(&pod)
-                .zip(self.reports.details.get(&pod))
-                .is_some_and(|(report, details)| {
-                    !report
-                        .roster
-                        .as_ref()
-                        .zip(roster.as_ref())
-                        .is_some_and(|(mounted, written)| mounted.matches(written))
-                        || details.hints.as_ref() != Some(&hints)
-                        || tls.needs_nudge(&details.tls)
-                })
-        };
-        self.findings.files_behind = self.view.pods.keys().any(|pod| files_behind(*pod));
-
-        let mut nudges = Vec::new();
-        for (&ordinal, pod) in self
-            .view
+/// Returns whether a pod has yet to mount the current roster, hints or certificates.
+pub async fn pods(
+    scope: Scope<'_>,
+    cluster: &mut Observed<'_>,
+    tls: Option<&tls::Wanted>,
+    nudged_at: &mut Memory,
+    out: &mut Outcome,
+) -> bool {
+    let (Some(tls), Some(roster)) = (tls, cluster.view.roster_file(ROSTER_KEY)) else {
+        return false;
+    };
+    let hints = cluster.view.roster_file(HINTS_KEY).unwrap_or_default();
+    let content = transport::digest([roster, hints, &tls.tag].concat().as_bytes());
+    let (roster, hints) = (cluster.view.roster(), transport::digest(hints.as_bytes()));
+    let files_behind = |pod: Ordinal| {
+        cluster
+            .reports
             .pods
-            .iter()
-            .filter(|(_, pod)| !pods::is_terminating(pod))
-        {
-            // The StatefulSet controller replaces a deleted claim only when one of its pods changes.
-            let lacks_claim = !self.cluster.spec.storage.ephemeral
-                && pods::node(pod).is_none()
-                && !self.view.claims.contains_key(&ordinal);
-            let since_last = self.memory.nudged.get(&ordinal).map(Instant::elapsed);
-            let current = pod.annotations().get(REFRESH).map(String::as_str);
-            // A pod whose certificate has expired cannot report that it is behind. It gets a few
-            // more nudges, but not endless ones, since its node may be dead.
-            let may_be_cut_off = pods::has_run(pod)
-                && self.reports.errors.contains_key(&ordinal)
-                && current.is_some_and(|value| value.ends_with("-0") || value.ends_with("-1"));
-            if let Some(value) = next(
-                current,
-                &content,
-                files_behind(ordinal) || lacks_claim || may_be_cut_off,
-                since_last,
-            ) {
-                let patch =
-                    json!({"metadata": {"uid": pod.uid(), "annotations": {REFRESH: value}}});
-                let (calls, store, name) = (self.calls, &self.cache.pods, pod.name_any());
-                nudges.push(async move { (ordinal, calls.patch(store, &name, patch).await) });
-            }
-        }
-        for (ordinal, nudged) in join_all(nudges).await {
-            self.memory.nudged.insert(ordinal, Instant::now());
-            // A pod that has gone needs no nudge.
-            if !matches!(nudged, Err(Error::Stale(_)))
-                && let Some(pod) = self.note(nudged)
-            {
-                self.view.pods.insert(ordinal, pod);
-            }
+            .get(&pod)
+            .zip(cluster.reports.details.get(&pod))
+            .is_some_and(|(report, details)| {
+                !report
+                    .roster
+                    .as_ref()
+                    .zip(roster)
+                    .is_some_and(|(mounted, written)| mounted.matches(written))
+                    || details.hints.as_ref() != Some(&hints)
+                    || tls.needs_nudge(&details.tls)
+            })
+    };
+    let any_behind = cluster.view.pods.keys().any(|pod| files_behind(*pod));
+
+    let mut nudges = Vec::new();
+    for (&ordinal, pod) in cluster
+        .view
+        .pods
+        .iter()
+        .filter(|(_, pod)| !pods::is_terminating(pod))
+    {
+        // The StatefulSet controller replaces a deleted claim only when one of its pods changes.
+        let lacks_claim = !cluster.spec.storage.ephemeral
+            && pods::node(pod).is_none()
+            && !cluster.view.claims.contains_key(&ordinal);
+        let since_last = nudged_at.get(&ordinal).map(Instant::elapsed);
+        let current = pod.annotations().get(REFRESH).map(String::as_str);
+        // A pod whose certificate has expired cannot report that it is behind. It gets a few
+        // more nudges, but not endless ones, since its node may be dead.
+        let may_be_cut_off = pods::has_run(pod)
+            && cluster.reports.errors.contains_key(&ordinal)
+            && current.is_some_and(|value| value.ends_with("-0") || value.ends_with("-1"));
+        if let Some(value) = next(
+            current,
+            &content,
+            files_behind(ordinal) || lacks_claim || may_be_cut_off,
+            since_last,
+        ) {
+            let patch = json!({"metadata": {"uid": pod.uid(), "annotations": {REFRESH: value}}});
+            let (calls, store, name) = (scope.calls, &scope.cache.pods, pod.name_any());
+            nudges.push(async move { (ordinal, calls.patch(store, &name, patch).await) });
         }
     }
+    for (ordinal, nudged) in join_all(nudges).await {
+        nudged_at.insert(ordinal, Instant::now());
+        // A pod that has gone needs no nudge.
+        if !matches!(nudged, Err(Error::Stale(_)))
+            && let Some(pod) = out.check(nudged)
+        {
+            cluster.view.pods.insert(ordinal, pod);
+        }
+    }
+    any_behind
 }
 
 #[cfg(test)]

@@ -3,197 +3,159 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+use api::Reason;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use membership::rollout::{Observation, PodFacts, Step, Wait};
 use membership::{Etcd, Fault, Ordinal, Rules, size};
 
-use super::Pass;
-use crate::kubernetes::calls::Error;
-use crate::pods;
-use crate::render::Blueprint;
-use crate::status::{Happening, Reason};
+use super::template;
+use crate::observed::Observed;
+use crate::placement::Outage;
+use crate::render::WantedPods;
+use crate::runtime::calls::Error;
+use crate::runtime::{Event, Outcome, Scope};
+use crate::{pods, tls};
 
-impl Pass<'_> {
-    pub(super) async fn roll_out(&mut self, blueprint: &Blueprint) {
-        let facts: BTreeMap<_, _> = self
-            .view
-            .pods
-            .iter()
-            .map(|(ordinal, pod)| (*ordinal, self.facts(blueprint, *ordinal, pod)))
-            .collect();
-        let step = Rules::STRICT.rollout(&Observation {
-            size: self.wanted_size(),
-            ephemeral: self.cluster.spec.storage.ephemeral,
-            deleted_claims: &self.deleted_claims(),
-            facts: &facts,
-            pods: &self.reports.pods,
-            list: self.reports.list.as_ref(),
-        });
-        let held = match step {
-            Err(Wait::CostsData { .. }) => Some("the rollout"),
-            _ if self.findings.size == Some(size::Wait::ClaimsDeleted) => Some("the shrink"),
-            Ok(_) | Err(_) => None,
-        };
-        self.name_deleted_claims(held);
-        let (slots, uid) = (
-            &self.context.rollouts,
-            self.cluster.uid().unwrap_or_default(),
-        );
-        let wait = match step {
-            Err(Wait::Settled) => {
-                // A replaced pod is absent for a moment, and its turn lasts until it is back.
-                let is_back = |pod| facts.get(&pod).is_some_and(|facts| facts.ready);
-                if Ordinal::below(self.wanted_size()).all(is_back) {
-                    slots.release(&uid);
-                }
-                return;
-            }
-            Err(wait) => wait.to_string(),
-            Ok(_) if !self.would_recreate_as(blueprint) => {
-                "waiting for the StatefulSet to take the new pod template".into()
-            }
-            Ok(Step::Delete(pod) | Step::Evict(pod))
-                if self
-                    .reports
-                    .pods
-                    .get(&pod)
-                    .is_some_and(|it| it.prepared.is_some()) =>
-            {
-                format!("waiting for pod {pod}, which holds a restore's new data")
-            }
-            Ok(Step::Evict(_)) if self.findings.downgrade.is_some() => {
-                return;
-            }
-            // A pod that serves nobody needs no turn.
-            Ok(Step::Evict(_)) if !slots.take(&uid, false, Instant::now()) => {
-                "waiting for a turn: other clusters are rolling out (--concurrent-rollouts)".into()
-            }
-            Ok(step) => self.replace(step).await,
-        };
-        let done = facts.values().filter(|facts| !facts.outdated).count();
-        self.findings.rollout = Some(format!(
-            "{done} of {} pods are up to date; {wait}",
-            self.view.replicas()
-        ));
-    }
+/// What the earlier steps have found.
+#[derive(Clone, Copy)]
+pub struct Input<'a> {
+    pub wanted_pods: &'a WantedPods,
+    pub tls: Option<&'a tls::Wanted>,
+    pub outages: &'a BTreeMap<Ordinal, Outage>,
+    pub size: Option<size::Wait>,
+    pub prepares_downgrade: bool,
+}
 
-    /// The pods whose claim is being deleted, or is gone while they run.
-    pub(super) fn deleted_claims(&self) -> Vec<Ordinal> {
-        let pods =
-            (self.view.pods.iter()).filter(|(ordinal, pod)| match self.view.claims.get(ordinal) {
-                Some(claim) => claim.metadata.deletion_timestamp.is_some(),
-                None => !self.cluster.spec.storage.ephemeral && pods::has_run(pod),
-            });
-        pods.map(|(ordinal, _)| *ordinal).collect()
-    }
-
-    /// Tells status of the deleted claims that the user has yet to deal with, and of what is `held`
-    /// for them. A pod that is on its way out, by an eviction or by hand, needs no advice.
-    pub(super) fn name_deleted_claims(&mut self, held: Option<&str>) {
-        let evictions = self.view.roster().map_or(Vec::new(), |it| it.evictions);
-        let mut deleted = self.deleted_claims();
-        deleted.retain(|ordinal| {
-            !evictions.iter().any(|it| it.pod == *ordinal)
-                && !self
-                    .view
-                    .pods
-                    .get(ordinal)
-                    .is_some_and(|it| self.is_leaving(it))
-        });
-        let is_said = (self.findings.problems.iter()).any(|it| it.reason == Reason::ClaimDeleted);
-        let (Some(first), false) = (deleted.first(), is_said) else {
-            return;
-        };
-        let claims: Vec<_> = deleted.iter().map(|pod| self.names.claim(*pod)).collect();
-        let held = held.map_or(String::new(), |it| {
-            format!("{it} is held, since a quorum of the data depends on them; ")
-        });
-        let grow = if self.view.replicas() < 3 {
-            "raise clusterSize to 3, then "
-        } else {
-            ""
-        };
-        let message = format!(
-            "these claims are deleted, and the data of each goes when its pod stops: {}; {held}\
-             {grow}replace those members one at a time, beginning with `kubectl etcd replace {}`",
-            claims.join(", "),
-            self.names.pod(*first)
-        );
-        self.problem(Reason::ClaimDeleted, message);
-    }
-
-    /// The cache may not show yet that we have replaced it.
-    pub(super) fn is_leaving(&self, pod: &Pod) -> bool {
-        pods::is_terminating(pod)
-            || (self.memory.replaced.is_some() && self.memory.replaced == pod.uid())
-    }
-
-    fn facts(&self, blueprint: &Blueprint, ordinal: Ordinal, pod: &Pod) -> PodFacts {
-        let old_trust = self
-            .memory
-            .tls
-            .as_ref()
-            .zip(self.reports.tls(ordinal))
-            .is_some_and(|(wanted, seen)| wanted.needs_restart(seen));
-        let leaving = self.is_leaving(pod);
-        let said = (self.reports.pods.get(&ordinal)).zip(self.reports.details.get(&ordinal));
-        let failing = match said {
-            Some((report, details)) => {
-                details.restarts > 0 && matches!(report.etcd, Etcd::Stopped | Etcd::Starting)
+/// Returns what a rollout waits for, if there is one.
+pub async fn roll_out(
+    scope: Scope<'_>,
+    cluster: &mut Observed<'_>,
+    input: Input<'_>,
+    out: &mut Outcome,
+) -> Option<String> {
+    let facts: BTreeMap<_, _> = (cluster.view.pods.iter())
+        .map(|(ordinal, pod)| (*ordinal, facts(cluster, input, *ordinal, pod)))
+        .collect();
+    let is_observed = cluster.view.stateful_set.as_ref().is_some_and(|set| {
+        set.status.as_ref().and_then(|it| it.observed_generation) == set.metadata.generation
+    });
+    let step = Rules::STRICT.rollout(&Observation {
+        size: cluster.wanted_size(),
+        ephemeral: cluster.spec.storage.ephemeral,
+        has_template: is_observed && template::is_live(input.wanted_pods, &cluster.view),
+        deleted_claims: &cluster.deleted_claims(),
+        facts: &facts,
+        pods: &cluster.reports.pods,
+        list: cluster.reports.list.as_ref(),
+        prepares_downgrade: input.prepares_downgrade,
+    });
+    let held = match step {
+        Err(Wait::CostsData { .. }) => Some("the rollout"),
+        _ if input.size == Some(size::Wait::ClaimsDeleted) => Some("the shrink"),
+        Ok(_) | Err(_) => None,
+    };
+    name_deleted_claims(cluster, held, out);
+    let slots = &scope.context.rollouts;
+    let wait = match step {
+        Err(Wait::Settled) => {
+            // A replaced pod is absent for a moment, and its turn lasts until it is back.
+            let is_back = |pod| facts.get(&pod).is_some_and(|facts| facts.ready);
+            if Ordinal::below(cluster.wanted_size()).all(is_back) {
+                slots.release(cluster.uid());
             }
-            None => pods::has_run(pod) && !pods::is_running(pod),
-        };
-        // The current launcher can bring back a volume that etcd's log has filled.
-        let is_full = said.is_some_and(|(report, details)| {
-            details.fault == Some(Fault::DiskFull) && (failing || report.etcd == Etcd::Stopped)
-        });
-        let needs_launcher = is_full && blueprint.has_another_launcher(pod);
-        PodFacts {
-            failing: failing || needs_launcher,
-            stranded: self.findings.outages.contains_key(&ordinal),
-            outdated: blueprint.outdates(pod) || old_trust || needs_launcher,
-            terminating: leaving,
-            ready: !leaving && pods::is_ready(pod),
-            has_run: pods::has_run(pod) || self.reports.pods.contains_key(&ordinal),
+            return None;
         }
-    }
-
-    /// A pod that is deleted any sooner comes back as outdated as it was.
-    fn would_recreate_as(&self, blueprint: &Blueprint) -> bool {
-        let observed = self.view.stateful_set.as_ref().is_some_and(|set| {
-            set.status.as_ref().and_then(|s| s.observed_generation) == set.metadata.generation
-        });
-        observed && self.has_template_of(blueprint)
-    }
-
-    /// Returns what is now awaited.
-    async fn replace(&mut self, step: Step) -> String {
-        let (Step::Delete(ordinal) | Step::Evict(ordinal)) = step;
-        let name = self.names.pod(ordinal);
-        let uid = self
-            .view
-            .pods
-            .get(&ordinal)
-            .and_then(|pod| pod.uid())
-            .unwrap_or_default();
-        let outcome = match step {
-            Step::Delete(_) => self.calls.delete::<Pod>(&name, &uid, false).await,
-            Step::Evict(_) => self.calls.evict(&name, &uid).await,
-        };
-        if let Err(refusal @ Error::Throttled { .. }) = &outcome {
-            return refusal.to_string();
+        // Status tells of the downgrade instead.
+        Err(Wait::Downgrade) => return None,
+        Err(wait) => wait.to_string(),
+        // A pod that serves nobody needs no turn.
+        Ok(Step::Evict(_)) if !slots.take(cluster.uid(), false, Instant::now()) => {
+            "waiting for a turn: other clusters are rolling out (--concurrent-rollouts)".into()
         }
-        if self.note(outcome).is_some() {
-            self.memory.replaced = Some(uid);
-            self.context
-                .rollouts
-                .renew(&self.cluster.uid().unwrap_or_default(), Instant::now());
-            self.announce(Happening::normal(
-                "ReplacingPod",
-                format!("replacing the outdated pod {name}"),
-            ));
+        Ok(step) => replace(scope, cluster, step, out).await,
+    };
+    let done = facts.values().filter(|facts| !facts.outdated).count();
+    let all = cluster.view.replicas();
+    Some(format!("{done} of {all} pods are up to date; {wait}"))
+}
+
+/// Tells status of the deleted claims that the user has yet to deal with, and of what is `held`
+/// for them. A pod that is on its way out, by a dead member's replacement or by hand, needs no advice.
+pub fn name_deleted_claims(cluster: &Observed<'_>, held: Option<&str>, out: &mut Outcome) {
+    let (view, names, mut deleted) = (&cluster.view, cluster.names, cluster.deleted_claims());
+    let dead_members = view.roster().map_or(&[][..], |it| &it.dead_members);
+    deleted.retain(|ordinal| {
+        !dead_members.iter().any(|it| it.pod == *ordinal)
+            && !(view.pods.get(ordinal)).is_some_and(|it| cluster.is_leaving(it))
+    });
+    let (Some(first), false) = (deleted.first(), out.has(Reason::ClaimDeleted)) else {
+        return;
+    };
+    let claims: Vec<_> = deleted.iter().map(|pod| names.claim(*pod)).collect();
+    let held = held.map_or(String::new(), |it| {
+        format!("{it} is held, since a quorum of the data depends on them; ")
+    });
+    let grow = (view.replicas() < 3).then_some("raise clusterSize to 3, then ");
+    let message = format!(
+        "these claims are deleted, and the data of each goes when its pod stops: {}; {held}\
+         {}replace those members one at a time, beginning with `kubectl etcd replace {}`",
+        claims.join(", "),
+        grow.unwrap_or_default(),
+        names.pod(*first)
+    );
+    out.problem(Reason::ClaimDeleted, message);
+}
+
+fn facts(cluster: &Observed<'_>, input: Input<'_>, ordinal: Ordinal, pod: &Pod) -> PodFacts {
+    let (reports, leaving) = (&cluster.reports, cluster.is_leaving(pod));
+    let old_trust = (input.tls.zip(reports.tls(ordinal)))
+        .is_some_and(|(wanted, seen)| wanted.needs_restart(seen));
+    let said = (reports.pods.get(&ordinal)).zip(reports.details.get(&ordinal));
+    let failing = match said {
+        Some((report, details)) => {
+            details.restarts > 0 && matches!(report.etcd, Etcd::Stopped | Etcd::Starting)
         }
-        Wait::Terminating(ordinal).to_string()
+        None => pods::has_run(pod) && !pods::is_running(pod),
+    };
+    // The current launcher can bring back a volume that etcd's log has filled.
+    let is_full = said.is_some_and(|(report, details)| {
+        details.fault == Some(Fault::DiskFull) && (failing || report.etcd == Etcd::Stopped)
+    });
+    let needs_launcher = is_full && input.wanted_pods.has_another_launcher(pod);
+    PodFacts {
+        failing: failing || needs_launcher,
+        stranded: input.outages.contains_key(&ordinal),
+        outdated: input.wanted_pods.outdates(pod) || old_trust || needs_launcher,
+        terminating: leaving,
+        ready: !leaving && pods::is_ready(pod),
+        has_run: pods::has_run(pod) || reports.pods.contains_key(&ordinal),
     }
+}
+
+/// Returns what is now awaited.
+async fn replace(
+    scope: Scope<'_>,
+    cluster: &mut Observed<'_>,
+    step: Step,
+    out: &mut Outcome,
+) -> String {
+    let (Step::Delete(ordinal) | Step::Evict(ordinal)) = step;
+    let name = scope.names.pod(ordinal);
+    let uid = cluster.view.pods.get(&ordinal).and_then(|pod| pod.uid());
+    let uid = uid.unwrap_or_default();
+    let answer = match step {
+        Step::Delete(_) => scope.calls.delete::<Pod>(&name, &uid, false).await,
+        Step::Evict(_) => scope.calls.evict(&name, &uid).await,
+    };
+    if let Err(refusal @ Error::Throttled { .. }) = &answer {
+        return refusal.to_string();
+    }
+    if out.check(answer).is_some() {
+        cluster.deleted_pod = Some(uid);
+        scope.context.rollouts.renew(cluster.uid(), Instant::now());
+        let message = format!("replacing the outdated pod {name}");
+        out.announce(Event::normal("ReplacingPod", message));
+    }
+    Wait::Terminating(ordinal).to_string()
 }

@@ -1,20 +1,20 @@
 //! The objects that a cluster should have, as pure functions of its spec.
 
-mod blueprint;
 mod merge;
 mod pod;
+mod wanted_pods;
 mod wiring;
 
 use membership::size::Workload;
 use serde_json::{Value, json};
 use transport::{CLIENT_PORT, ETCD_METRICS_PORT, PEER_PORT, PROBE_PORT, REPORT_PORT};
 
-pub use blueprint::Blueprint;
 pub use pod::Template;
+pub use wanted_pods::WantedPods;
 pub use wiring::job_pod;
 
-use crate::api::{DeletionPolicy, EtcdClusterSpec, Quantity};
-use crate::names::{CLUSTER_LABEL, COMPONENT_LABEL, Names, ROSTER_TAG, TEMPLATE};
+use api::names::{CLUSTER_LABEL, COMPONENT_LABEL, Names, ROSTER_TAG, TEMPLATE};
+use api::{DeletionPolicy, EtcdClusterSpec, Quantity};
 
 pub const ROSTER_KEY: &str = "roster.yaml";
 pub const HINTS_KEY: &str = "hints.yaml";
@@ -118,23 +118,24 @@ pub fn roster(names: &Names, roster: &str, hints: &str) -> Value {
 
 /// One of `members` may be disrupted at a time. That costs a cluster of size 1 or 2 its quorum for
 /// a moment, but the alternative is a drain that never ends. A larger cluster that is down to two
-/// members is in the middle of a replacement, and can spare neither.
-pub fn least_available(members: usize, size: u8) -> usize {
-    if members == 2 && size > 2 {
-        2
+/// members is in the middle of a replacement, and can spare neither. Nor can one whose data would go
+/// with a deleted claim.
+pub fn least_available(members: usize, size: u8, has_deleted_claim: bool) -> usize {
+    if (members == 2 && size > 2) || (members <= 2 && has_deleted_claim) {
+        members
     } else {
         members.saturating_sub(1)
     }
 }
 
 /// An unready pod may go at any time, unless its data would go with it.
-pub fn budget(names: &Names, least: usize, ephemeral: bool) -> Value {
+pub fn budget(names: &Names, least: usize, loses_data: bool) -> Value {
     json!({
         "metadata": metadata(names, &names.cluster),
         "spec": {
             "selector": {"matchLabels": member_labels(names)},
             "minAvailable": least,
-            "unhealthyPodEvictionPolicy": if ephemeral { "IfHealthyBudget" } else { "AlwaysAllow" },
+            "unhealthyPodEvictionPolicy": if loses_data { "IfHealthyBudget" } else { "AlwaysAllow" },
         },
     })
 }
@@ -151,7 +152,7 @@ pub fn when_deleted(policy: DeletionPolicy) -> &'static str {
 pub fn stateful_set(
     names: &Names,
     spec: &EtcdClusterSpec,
-    blueprint: &Blueprint,
+    wanted_pods: &WantedPods,
     workload: Workload,
     new: bool,
 ) -> Value {
@@ -168,7 +169,7 @@ pub fn stateful_set(
         },
     });
     set["metadata"]["annotations"] = json!({ROSTER_TAG: workload.tag.to_string()});
-    if let Some(template) = &blueprint.template {
+    if let Some(template) = &wanted_pods.template {
         set["spec"]["template"] = template.clone();
     }
     if new && !spec.storage.ephemeral {
@@ -208,8 +209,15 @@ mod tests {
 
     #[test]
     fn a_cluster_in_the_middle_of_a_replacement_spares_nobody() {
-        assert_eq!(least_available(3, 3), 2);
-        assert_eq!(least_available(2, 3), 2);
-        assert_eq!([least_available(2, 2), least_available(1, 1)], [1, 0]);
+        assert_eq!(least_available(3, 3, false), 2);
+        assert_eq!(least_available(2, 3, false), 2);
+        assert_eq!(
+            [least_available(2, 2, false), least_available(1, 1, false)],
+            [1, 0]
+        );
+        assert_eq!(
+            [1, 2, 3].map(|size| least_available(size.into(), size, true)),
+            [1, 2, 2]
+        );
     }
 }

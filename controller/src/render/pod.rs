@@ -4,11 +4,11 @@ use membership::Version;
 use serde_json::{Value, json};
 
 use super::{
-    Blueprint, HINTS_KEY, PORTS, ROSTER_KEY, locked_container, locked_pod, member_labels, wiring,
+    HINTS_KEY, PORTS, ROSTER_KEY, WantedPods, locked_container, locked_pod, member_labels, wiring,
 };
-use crate::api::{Amounts, EtcdClusterSpec, Quantity};
-use crate::names::{LAUNCHER_IMAGE, Names, RESTARTED_AT, SETTINGS, VERSION};
 use crate::tls::pod_needs;
+use api::names::{LAUNCHER_IMAGE, Names, RESTARTED_AT, SETTINGS, VERSION};
+use api::{Amounts, EtcdClusterSpec, Quantity};
 
 const ROSTER_DIR: &str = "/etc/etcd-launcher/roster";
 
@@ -76,9 +76,9 @@ impl Template<'_> {
         transport::digest(settings.to_string().as_bytes())
     }
 
-    pub fn blueprint(&self) -> Result<Blueprint, String> {
+    pub fn wanted_pods(&self) -> Result<WantedPods, String> {
         let ours = self.render();
-        Ok(Blueprint {
+        Ok(WantedPods {
             template: Some(match &self.spec.pod_template {
                 Some(theirs) => wiring::pod(&ours, theirs)?,
                 None => ours,
@@ -247,22 +247,28 @@ mod tests {
 
     #[test]
     fn a_newer_default_launcher_replaces_only_a_pod_that_does_not_run() {
-        let (names, spec) = (Names::demo(), EtcdClusterSpec::default());
+        let (names, spec) = (
+            Names::new("demo", "apps", "corp.test"),
+            EtcdClusterSpec::default(),
+        );
         let (old, new) = (
             template(&names, &spec, "launcher:1"),
             template(&names, &spec, "launcher:2"),
         );
-        assert!(!new.blueprint().unwrap().outdates(&pod(&old, "running")));
-        assert!(new.blueprint().unwrap().outdates(&pod(&old, "waiting")));
+        assert!(!new.wanted_pods().unwrap().outdates(&pod(&old, "running")));
+        assert!(new.wanted_pods().unwrap().outdates(&pod(&old, "waiting")));
     }
 
     #[test]
     fn only_settings_of_the_pod_itself_outdate_it() {
-        let (names, spec) = (Names::demo(), EtcdClusterSpec::default());
+        let (names, spec) = (
+            Names::new("demo", "apps", "corp.test"),
+            EtcdClusterSpec::default(),
+        );
         let running = pod(&template(&names, &spec, "launcher:1"), "running");
         let outdates = |spec: Value| {
             template(&names, &serde_json::from_value(spec).unwrap(), "launcher:1")
-                .blueprint()
+                .wanted_pods()
                 .unwrap()
                 .outdates(&running)
         };
@@ -277,7 +283,10 @@ mod tests {
     /// If this fails, a controller upgrade would restart every cluster.
     #[test]
     fn the_digest_of_default_settings_is_the_same_in_every_release() {
-        let (names, spec) = (Names::demo(), EtcdClusterSpec::default());
+        let (names, spec) = (
+            Names::new("demo", "apps", "corp.test"),
+            EtcdClusterSpec::default(),
+        );
         let digested =
             r#"["etcd:v3.6.17","3.6.17",null,["Managed","Required","Managed"],false,null]"#;
         assert_eq!(
@@ -295,7 +304,9 @@ mod tests {
         let mount = |path| json!({"volumeMounts": [{"name": "x", "mountPath": path}]});
         let verdict = |pod: Value| {
             let spec = serde_json::from_value(json!({"podTemplate": {"spec": pod}})).unwrap();
-            template(&Names::demo(), &spec, "any").blueprint().err()
+            template(&Names::new("demo", "apps", "corp.test"), &spec, "any")
+                .wanted_pods()
+                .err()
         };
         for (pod, words) in [
             (

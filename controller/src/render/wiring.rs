@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::merge::merge;
-use crate::api::free_form::{
+use api::free_form::{
     CLOSED_IN_CONTAINER, CLOSED_IN_POD, CLOSED_IN_SERVICE, CONTAINERS, Closed, PREFIX, VOLUMES,
 };
 

@@ -6,13 +6,13 @@ use transport::REPORT_PORT;
 use super::members::{Member, is_faulty};
 use super::restore::advice;
 use super::{Note, Reason, Seen};
-use crate::api::Role;
 use crate::pods;
+use api::Role;
 
 /// `None` if there is no telling.
 pub fn available(seen: &Seen<'_>, members: &[Member]) -> (Option<bool>, Note) {
     let no = |reason, message: &str| (Some(false), Note::new(reason, message));
-    let Some(pin) = seen.pin else {
+    let Some(pin) = seen.pin() else {
         return no(Reason::Creating, "the first member has not started yet");
     };
     if seen.has_quorum() {
@@ -21,11 +21,8 @@ pub fn available(seen: &Seen<'_>, members: &[Member]) -> (Option<bool>, Note) {
             Note::new(Reason::HasQuorum, "the cluster has a quorum"),
         );
     }
-    if let Some(wait) = seen
-        .findings
-        .restore
-        .as_ref()
-        .filter(|_| seen.findings.last_restore.is_some())
+    if let Some(wait) =
+        (seen.restoring().filter(|it| it.last.is_some())).and_then(|it| it.wait.as_ref())
     {
         return no(Reason::Restoring, wait);
     }
@@ -109,7 +106,7 @@ pub fn available(seen: &Seen<'_>, members: &[Member]) -> (Option<bool>, Note) {
         .filter(|volume| matches!(volume, Some(Volume::Member(held)) if held.cluster == pin))
         .count();
     let silent = volumes.iter().filter(|volume| volume.is_none()).count();
-    let unasked = seen.findings.recovery.as_ref();
+    let unasked = seen.restoring().and_then(|it| it.no_recovery.as_ref());
     let unasked = unasked.map(|wait| format!("; no automatic recovery yet: {wait}"));
     let message = format!(
         "no member reaches a quorum: of {} pods, {intact} report intact data and {silent} are silent; nothing is moved or \

@@ -7,7 +7,7 @@ use super::degradation::degradation;
 use super::members::Member;
 use super::progress::progress;
 use super::{Note, Reason, Seen};
-use crate::api::conditions::Update;
+use api::conditions::Update;
 
 pub fn describe(seen: &Seen<'_>, members: &[Member]) -> Vec<Condition> {
     if seen.is_hibernating() {
@@ -41,11 +41,7 @@ pub fn describe(seen: &Seen<'_>, members: &[Member]) -> Vec<Condition> {
     let unready = degraded.clone().or_else(|| progress.clone());
 
     // A rotation takes as long as its overlap, and the cluster is Ready between its restarts.
-    let rotation = seen
-        .findings
-        .tls
-        .as_ref()
-        .and_then(|tls| tls.rotation.as_ref());
+    let rotation = seen.tls().and_then(|tls| tls.rotation.as_ref());
     let progress = progress.or(rotation.map(|stage| {
         Note::new(
             Reason::RotatingCA,
@@ -115,7 +111,7 @@ fn flag(seen: &Seen<'_>, kind: &str, note: Option<Note>) -> Condition {
 fn condition(seen: &Seen<'_>, kind: &str, holds: Option<bool>, note: Note) -> Condition {
     let update = Update {
         before: &seen.before.conditions,
-        generation: seen.generation,
+        generation: seen.resource.metadata.generation,
         now: seen.now,
     };
     update.condition(kind, holds, note.reason.word(), note.message)

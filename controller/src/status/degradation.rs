@@ -33,7 +33,8 @@ pub fn degradation(seen: &Seen<'_>, members: &[Member], progress: Option<&Note>)
         .flat_map(|details| &details.alarms)
         .min()
     {
-        let advice = upkeep.map(|wait| format!("; {wait}")).unwrap_or_default();
+        let advice = (seen.reports.steward_waiting().or(upkeep))
+            .map_or(String::new(), |wait| format!("; {wait}"));
         return Some(Note::new(
             Reason::Alarm,
             format!(
@@ -43,11 +44,11 @@ pub fn degradation(seen: &Seen<'_>, members: &[Member], progress: Option<&Note>)
     }
     if let Some(note) = upkeep
         .map(|wait| Note::new(Reason::UpkeepBlocked, wait))
-        .or_else(|| seen.findings.cannot_grow.clone())
+        .or_else(|| seen.findings.growth.refusal.clone())
     {
         return Some(note);
     }
-    let stranger = seen
+    let unknown = seen
         .reports
         .list
         .iter()
@@ -55,8 +56,8 @@ pub fn degradation(seen: &Seen<'_>, members: &[Member], progress: Option<&Note>)
         .find(|member| member.pod.is_none())?;
     let message = format!(
         "member {} at {} belongs to no pod of this cluster; it is left alone, so remove it with etcdctl",
-        stranger.id,
-        stranger.peer_urls.join(", ")
+        unknown.id,
+        unknown.peer_urls.join(", ")
     );
     Some(Note::new(Reason::UnknownMember, message))
 }

@@ -1,59 +1,8 @@
 //! Events. Most are the difference between two statuses, so a restart of ours repeats none.
 
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Event, EventSource};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::api::ObjectMeta;
-use kube::{Resource, ResourceExt};
+use api::{EtcdClusterStatus, MemberStatus, Role};
 
-use crate::api::{EtcdClusterStatus, MemberStatus, Role};
-use crate::kubernetes::calls::MANAGER;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Happening {
-    pub reason: String,
-    pub message: String,
-    pub is_warning: bool,
-}
-
-impl Happening {
-    pub fn normal(reason: &str, message: String) -> Happening {
-        Happening {
-            reason: reason.into(),
-            message,
-            is_warning: false,
-        }
-    }
-
-    pub fn warning(reason: &str, message: String) -> Happening {
-        Happening {
-            reason: reason.into(),
-            message,
-            is_warning: true,
-        }
-    }
-
-    pub fn event(self, about: &impl Resource<DynamicType = ()>, now: Timestamp) -> Event {
-        Event {
-            metadata: ObjectMeta {
-                generate_name: Some(format!("{}-", about.name_any())),
-                ..Default::default()
-            },
-            involved_object: about.object_ref(&()),
-            type_: Some(if self.is_warning { "Warning" } else { "Normal" }.into()),
-            reason: Some(self.reason),
-            message: Some(self.message),
-            source: Some(EventSource {
-                component: Some(MANAGER.into()),
-                host: None,
-            }),
-            count: Some(1),
-            first_timestamp: Some(Time(now)),
-            last_timestamp: Some(Time(now)),
-            ..Default::default()
-        }
-    }
-}
+use crate::runtime::Event;
 
 fn voters(status: &EtcdClusterStatus) -> impl Iterator<Item = &MemberStatus> {
     status
@@ -77,35 +26,33 @@ fn only_in<'a>(
     })
 }
 
-pub fn changes(before: &EtcdClusterStatus, after: &EtcdClusterStatus) -> Vec<Happening> {
+pub fn changes(before: &EtcdClusterStatus, after: &EtcdClusterStatus) -> Vec<Event> {
     let mut all = Vec::new();
     if let (None, Some(id)) = (&before.cluster_id, &after.cluster_id) {
-        all.push(Happening::normal(
+        all.push(Event::normal(
             "ClusterPinned",
             format!("the cluster's ID is {id}"),
         ));
     }
-    all.extend(only_in(before, after).map(|member| {
-        Happening::normal("MemberRemoved", format!("{member} has left the cluster"))
-    }));
+    all.extend(
+        only_in(before, after)
+            .map(|member| Event::normal("MemberRemoved", format!("{member} has left the cluster"))),
+    );
     all.extend(
         only_in(after, before)
-            .map(|member| Happening::normal("MemberJoined", format!("{member} is a voter"))),
+            .map(|member| Event::normal("MemberJoined", format!("{member} is a voter"))),
     );
     if let (Some(old), Some(new)) = (&before.current_version, &after.current_version)
         && old != new
     {
-        all.push(Happening::normal(
+        all.push(Event::normal(
             "VersionChanged",
             format!("the oldest etcd in the cluster is now {new}, and was {old}"),
         ));
     }
     for (kind, make) in [
-        (
-            "Degraded",
-            Happening::warning as fn(&str, String) -> Happening,
-        ),
-        ("Ready", Happening::normal),
+        ("Degraded", Event::warning as fn(&str, String) -> Event),
+        ("Ready", Event::normal),
     ] {
         let reason_before = before.condition(kind).map(|condition| &condition.reason);
         if let Some(now) = after

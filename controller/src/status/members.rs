@@ -5,8 +5,8 @@ use membership::Ordinal;
 
 use super::trouble::{self, Trouble, last_failure, last_line};
 use super::{Note, Reason, Seen, brief};
-use crate::api::{MemberStatus, Role};
 use crate::pods;
+use api::MemberStatus;
 
 /// How long a member may stay in an ordinary stage before that counts as a fault.
 const PATIENCE: SignedDuration = SignedDuration::from_mins(2);
@@ -23,34 +23,6 @@ impl Member {
     }
 }
 
-/// The member's ID and role: from the list, or else as they were last known.
-pub fn identity(seen: &Seen<'_>, pod: Ordinal) -> (Option<String>, Option<Role>) {
-    if let Some(list) = &seen.reports.list {
-        let member = list.at(pod).map(|member| {
-            (
-                member.id.to_string(),
-                if member.learner {
-                    Role::Learner
-                } else {
-                    Role::Voter
-                },
-            )
-        });
-        return member.unzip();
-    }
-    let before = seen.before.member(&seen.names.pod(pod));
-    let on_volume = seen
-        .reports
-        .pods
-        .get(&pod)
-        .and_then(|report| report.volume.identity())
-        .filter(|held| Some(held.cluster) == seen.pin);
-    let id = before
-        .and_then(|member| member.id.clone())
-        .or(on_volume.map(|held| held.member.to_string()));
-    (id, before.and_then(|member| member.role))
-}
-
 pub fn describe(seen: &Seen<'_>, ordinal: Ordinal) -> Member {
     let name = seen.names.pod(ordinal);
     let (before, pod) = (seen.before.member(&name), seen.view.pods.get(&ordinal));
@@ -58,12 +30,14 @@ pub fn describe(seen: &Seen<'_>, ordinal: Ordinal) -> Member {
         seen.reports.pods.get(&ordinal),
         seen.reports.details.get(&ordinal),
     );
-    let (id, role) = identity(seen, ordinal);
+    let (id, role) = seen.identity(ordinal);
     let healthy = match &seen.reports.list {
         Some(list) => list
             .at(ordinal)
             .is_some_and(|member| !member.learner && list.is_healthy(member, &seen.reports.pods)),
-        None => report.is_some_and(|report| report.serves() && report.volume.cluster() == seen.pin),
+        None => {
+            report.is_some_and(|report| report.serves() && report.volume.cluster() == seen.pin())
+        }
     };
     let healthy = healthy && !details.is_some_and(|details| details.disputed);
     let trouble = trouble::of(seen, ordinal, role, healthy);
@@ -78,7 +52,7 @@ pub fn describe(seen: &Seen<'_>, ordinal: Ordinal) -> Member {
         // A container that was killed has left no message, only the end of its log.
         .or_else(|| last_line(ended.filter(|_| !container_oom)?));
     let count = |number: u32| (number > 0).then_some(number);
-    let without_quorum = seen.pin.is_some() && !seen.has_quorum();
+    let without_quorum = seen.pin().is_some() && !seen.has_quorum();
     let status = MemberStatus {
         id,
         role,

@@ -1,4 +1,4 @@
-//! Status and events, as pure functions of what one pass saw.
+//! Status and events, as pure functions of what a reconciliation saw and found.
 
 mod availability;
 mod conditions;
@@ -6,13 +6,13 @@ mod degradation;
 mod events;
 mod members;
 mod progress;
-mod reason;
 mod restore;
 #[cfg(test)]
 mod tests;
 mod trouble;
 
 use std::collections::BTreeMap;
+use std::ops::Deref;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -20,20 +20,18 @@ use kube::ResourceExt;
 use membership::{ClusterId, Ordinal, Version, size};
 use transport::CLIENT_PORT;
 
-pub use events::{Happening, changes};
-pub use reason::{Note, Reason};
-pub use restore::{last_restore, origin};
+pub use events::changes;
 
-use crate::api::{EtcdClusterSpec, EtcdClusterStatus, LastRestore, Role, TlsMode, TlsStatus};
-use crate::names::{LAUNCHER_IMAGE, Names};
+use crate::observed::Observed;
 use crate::placement::Outage;
-use crate::reports::Reports;
-use crate::view::View;
+use crate::runtime::{Note, brief};
+use api::names::LAUNCHER_IMAGE;
+use api::{EtcdClusterStatus, LastRestore, Reason, Role, TlsMode, TlsStatus};
 
-/// What the steps of a pass ran into.
+/// What the steps of a reconciliation found.
 #[derive(Default)]
 pub struct Findings {
-    /// Why the pass did nothing at all.
+    /// Why no step was taken.
     pub blocked: Option<Note>,
     /// Some object does not follow `deletionPolicy` yet.
     pub policy_pending: bool,
@@ -42,41 +40,59 @@ pub struct Findings {
     pub problems: Vec<Note>,
     /// Unset if the size rule has just acted, or was not asked.
     pub size: Option<size::Wait>,
-    /// What a restore waits for, if there is one.
-    pub restore: Option<String>,
-    /// Set while the roster has the order of a restore that has switched.
-    pub last_restore: Option<LastRestore>,
-    /// Why no automatic recovery has begun.
-    pub recovery: Option<String>,
+    /// Unset if the restore rule was not asked.
+    pub restore: Option<Restoring>,
     /// What a rollout waits for, if there is one.
     pub rollout: Option<String>,
-    /// What the replacement of a dead member waits for, if there is one.
-    pub eviction: Option<String>,
+    pub dead_members: DeadMembers,
     /// What a downgrade waits for before its rollout.
     pub downgrade: Option<String>,
     /// The backup that a minor upgrade waits for before its rollout.
     pub upgrade: Option<String>,
-    /// What the growth of the volumes waits for.
-    pub growth: Option<String>,
-    pub cannot_grow: Option<Note>,
-    pub outages: BTreeMap<Ordinal, Outage>,
-    pub nodes_unknown: bool,
+    pub growth: Growth,
     /// A pod has yet to mount the current roster, hints or certificates.
     pub files_behind: bool,
-    pub tls: Option<TlsStatus>,
+    /// Unset if the certificates were not looked at.
+    pub tls: Option<Option<TlsStatus>>,
+}
+
+#[derive(Default)]
+pub struct Restoring {
+    /// What a restore waits for, if there is one.
+    pub wait: Option<String>,
+    /// Set while the roster has the order of a restore that has switched.
+    pub last: Option<LastRestore>,
+    /// Why no automatic recovery has begun.
+    pub no_recovery: Option<String>,
+}
+
+#[derive(Default)]
+pub struct DeadMembers {
+    /// What the replacement of one waits for.
+    pub wait: Option<String>,
+    pub outages: BTreeMap<Ordinal, Outage>,
+    pub nodes_unknown: bool,
+}
+
+/// Of the volumes.
+#[derive(Default)]
+pub struct Growth {
+    pub wait: Option<String>,
+    pub refusal: Option<Note>,
 }
 
 pub struct Seen<'a> {
-    pub names: &'a Names,
-    pub spec: &'a EtcdClusterSpec,
-    pub generation: Option<i64>,
-    pub before: &'a EtcdClusterStatus,
-    pub view: &'a View,
-    pub reports: &'a Reports,
+    pub cluster: &'a Observed<'a>,
     pub findings: &'a Findings,
-    pub pin: Option<ClusterId>,
-    pub replaced: Vec<ClusterId>,
     pub now: Timestamp,
+}
+
+impl<'a> Deref for Seen<'a> {
+    type Target = Observed<'a>;
+
+    fn deref(&self) -> &Observed<'a> {
+        self.cluster
+    }
 }
 
 /// The same observation always gives the same status, so nothing is written while nothing changes.
@@ -111,7 +127,7 @@ pub fn describe(seen: &Seen<'_>) -> EtcdClusterStatus {
     });
     EtcdClusterStatus {
         observed_generation: seen.observed_generation(),
-        cluster_id: seen.pin.map(|pin| pin.to_string()),
+        cluster_id: seen.pin().map(|pin| pin.to_string()),
         current_version: seen.running_versions().iter().min().map(Version::to_string),
         replicas: seen.view.pods.len() as u32,
         selector: Some(seen.names.selector()),
@@ -124,22 +140,17 @@ pub fn describe(seen: &Seen<'_>) -> EtcdClusterStatus {
             .map(|member| format!("{scheme}://{}:{CLIENT_PORT}", seen.names.fqdn(member.pod)))
             .collect(),
         outdated_launchers: seen.outdated_launchers(),
-        tls: seen.findings.tls.clone(),
-        auth_enabled: auth_enabled(seen),
-        last_restore: (seen.findings.last_restore.clone())
-            .or_else(|| seen.before.last_restore.clone()),
-        replaced_cluster_ids: seen.replaced.iter().map(ClusterId::to_string).collect(),
+        tls: seen.tls().cloned(),
+        auth_enabled: seen.auth_enabled(),
+        last_restore: (seen
+            .restoring()
+            .and_then(|it| it.last.as_ref())
+            .or(seen.last_restore()))
+        .cloned(),
+        replaced_cluster_ids: seen.replaced().iter().map(ClusterId::to_string).collect(),
         conditions: conditions::describe(seen, &members),
         members: members.into_iter().map(|member| member.status).collect(),
     }
-}
-
-/// It outlasts the members, so that a restore after their loss knows to turn auth on.
-pub fn auth_enabled(seen: &Seen<'_>) -> Option<bool> {
-    let leader = (seen.reports.pods.iter())
-        .find(|(_, pod)| pod.leads() && pod.serves() && pod.volume.cluster() == seen.pin);
-    let told = leader.and_then(|(pod, _)| seen.reports.details.get(pod)?.auth_enabled);
-    told.or(seen.before.auth_enabled)
 }
 
 impl Seen<'_> {
@@ -148,7 +159,7 @@ impl Seen<'_> {
         if self.findings.policy_pending {
             self.before.observed_generation
         } else {
-            self.generation
+            self.resource.metadata.generation
         }
     }
 
@@ -162,89 +173,20 @@ impl Seen<'_> {
             .collect()
     }
 
-    fn ordinals(&self) -> impl Iterator<Item = Ordinal> + use<> {
-        let listed = self
-            .reports
-            .list
-            .as_ref()
-            .map_or(0, |list| list.pods_needed());
-        // Members outlast their pods in hibernation.
-        let asleep = if self.is_hibernating() {
-            self.before.members.len()
-        } else {
-            0
-        };
-        Ordinal::below(self.view.replicas().max(listed).max(asleep as u8))
+    fn tls(&self) -> Option<&TlsStatus> {
+        (self.findings.tls.as_ref().unwrap_or(&self.before.tls)).as_ref()
     }
 
-    fn is_hibernating(&self) -> bool {
-        self.spec.hibernate && self.view.replicas() == 0
-    }
-
-    pub fn is_hibernated(&self) -> bool {
-        self.is_hibernating() && self.view.pods.is_empty()
-    }
-
-    fn has_quorum(&self) -> bool {
-        self.pin.is_some_and(|pin| self.reports.has_quorum(pin))
-    }
-
-    /// The version that last ran on a pod's data.
-    fn version(&self, pod: Ordinal) -> Option<Version> {
-        let in_status = || {
-            self.before
-                .member(&self.names.pod(pod))?
-                .version
-                .as_ref()?
-                .parse()
-                .ok()
-        };
-        self.reports
-            .running_version(pod)
-            .or_else(in_status)
-            .or_else(|| self.view.claimed_version(pod))
-    }
-
-    /// The versions that the voters last ran; none for a cluster that has yet to start.
-    pub fn running_versions(&self) -> Vec<Version> {
-        let voters = self
-            .ordinals()
-            .filter(|pod| members::identity(self, *pod).1 == Some(Role::Voter));
-        let versions: Vec<_> = voters.filter_map(|pod| self.version(pod)).collect();
-        if !versions.is_empty() {
-            return versions;
-        }
-        // Claims left by a shrink may be older, but none is newer than the cluster.
-        let claimed = self
-            .view
-            .claims
-            .keys()
-            .filter_map(|pod| self.view.claimed_version(*pod))
-            .max();
-        let in_status = self
-            .before
-            .current_version
-            .as_ref()
-            .and_then(|version| version.parse().ok());
-        in_status.or(claimed).into_iter().collect()
+    fn restoring(&self) -> Option<&Restoring> {
+        self.findings.restore.as_ref()
     }
 
     /// The reason that a condition last gave, if it is one of `reasons`.
     fn was(&self, kind: &str, reasons: &[Reason]) -> Option<Reason> {
-        Reason::from_word(&self.before.condition(kind)?.reason).filter(|it| reasons.contains(it))
+        self.before.reason(kind).filter(|it| reasons.contains(it))
     }
 
     fn time(&self) -> Time {
-        crate::api::time(self.now)
-    }
-}
-
-/// Text from pods and servers is of any length, and status must stay small.
-pub fn brief(text: &str) -> String {
-    const MOST_BYTES: usize = 1000;
-    let text = text.trim();
-    match text.get(..text.floor_char_boundary(MOST_BYTES)) {
-        Some(start) if start.len() < text.len() => format!("{start}..."),
-        Some(_) | None => text.into(),
+        api::time(self.now)
     }
 }

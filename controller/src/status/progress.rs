@@ -4,7 +4,7 @@ use membership::{MemberList, size};
 
 use super::members::{Member, explain, is_faulty};
 use super::{Note, Reason, Seen};
-use crate::api::Role;
+use api::Role;
 
 /// Changes that end with pods coming up, during which an unhealthy member is no surprise.
 pub const PLANNED: [Reason; 6] = [
@@ -19,7 +19,7 @@ pub const PLANNED: [Reason; 6] = [
 /// The first thing that stands between the cluster and its spec.
 pub fn progress(seen: &Seen<'_>, members: &[Member], quorum: &Note) -> Option<Note> {
     let findings = seen.findings;
-    if let Some(wait) = &findings.restore {
+    if let Some(wait) = seen.restoring().and_then(|it| it.wait.as_ref()) {
         return Some(Note::new(Reason::Restoring, wait));
     }
     let troubled = members
@@ -33,7 +33,7 @@ pub fn progress(seen: &Seen<'_>, members: &[Member], quorum: &Note) -> Option<No
         .filter(|member| member.trouble.as_ref().is_some_and(|it| it.is_on_purpose()))
         .find_map(explain)
         .map(|message| Note::new(Reason::Defragmenting, message));
-    let Some(list) = seen.reports.list.as_ref().filter(|_| seen.pin.is_some()) else {
+    let Some(list) = seen.reports.list.as_ref().filter(|_| seen.pin().is_some()) else {
         let reason = if matches!(quorum.reason, Reason::Creating | Reason::Starting) {
             quorum.reason
         } else {
@@ -44,7 +44,7 @@ pub fn progress(seen: &Seen<'_>, members: &[Member], quorum: &Note) -> Option<No
             troubled.unwrap_or_else(|| "waiting for the member list".into()),
         ));
     };
-    if let Some(wait) = &findings.eviction {
+    if let Some(wait) = &findings.dead_members.wait {
         return Some(Note::new(Reason::ReplacingMember, wait));
     }
     if let Some(note) = resizing(seen, members, list, troubled.as_deref()) {
@@ -69,7 +69,7 @@ pub fn progress(seen: &Seen<'_>, members: &[Member], quorum: &Note) -> Option<No
         let reason = ongoing.or(seen.was("Progressing", &[Reason::ReplacingMember]));
         return Some(Note::new(reason.unwrap_or(Reason::Recovering), troubled));
     }
-    if let Some(wait) = &findings.growth {
+    if let Some(wait) = &findings.growth.wait {
         return Some(Note::new(Reason::GrowingVolumes, wait));
     }
     configuring(seen).map(|message| Note::new(ongoing.unwrap_or(Reason::Configuring), message))
@@ -90,7 +90,7 @@ fn resizing(
         .count();
     if voters < wanted {
         // With a spec that has not changed, the missing member is one that was lost.
-        let edited = seen.before.observed_generation != seen.generation;
+        let edited = seen.is_edited();
         let ongoing = seen.was(
             "Progressing",
             &[
@@ -152,7 +152,7 @@ fn configuring(seen: &Seen<'_>) -> Option<&'static str> {
         return Some("waiting for the steward to apply auth.enabled");
     }
     // A routine renewal is no reason to turn unready; an edit that has yet to arrive is.
-    let settled = seen.before.is("Ready") && seen.before.observed_generation == seen.generation;
+    let settled = seen.before.is("Ready") && !seen.is_edited();
     if seen.findings.policy_pending && !settled {
         return Some("waiting for every object to follow deletionPolicy");
     }

@@ -7,7 +7,9 @@ use membership::{Details, Etcd, Fault, Identity, Member, MemberId, MemberList, V
 use serde_json::{Value, from_value, json};
 
 use super::*;
-use crate::api::{Auth, MemberStatus};
+use crate::observed::{Reports, View};
+use api::names::Names;
+use api::{Auth, EtcdCluster, EtcdClusterSpec, MemberStatus};
 
 const PIN: ClusterId = ClusterId(0xc1);
 
@@ -33,7 +35,7 @@ impl World {
                 size: Some(size::Wait::Settled),
                 ..Findings::default()
             },
-            status: EtcdClusterStatus::default(),
+            status: from_value(json!({"clusterId": PIN})).unwrap(),
             now: "2030-01-01T00:00:00.5Z".parse().unwrap(),
         };
         world.replicas(3);
@@ -113,29 +115,25 @@ impl World {
         self.reports.details.remove(&Ordinal(pod));
     }
 
-    fn seen<'a>(&'a self, names: &'a Names) -> Seen<'a> {
-        Seen {
-            names,
-            spec: &self.spec,
-            generation: Some(self.generation),
-            before: &self.status,
-            view: &self.view,
-            reports: &self.reports,
-            findings: &self.findings,
-            replaced: Vec::new(),
-            pin: Some(PIN),
-            now: self.now,
-        }
-    }
-
     fn message(&self, condition: &str) -> &str {
         &self.status.condition(condition).unwrap().message
     }
 
-    /// Takes a pass ten seconds on, and returns the reasons of its events.
+    /// Takes a reconciliation ten seconds on, and returns the reasons of its events.
     fn look(&mut self) -> Vec<String> {
         self.now += SignedDuration::from_secs(10);
-        let status = describe(&self.seen(&Names::demo()));
+        let mut resource = EtcdCluster::new("demo", self.spec.clone());
+        (resource.metadata.generation, resource.status) =
+            (Some(self.generation), Some(self.status.clone()));
+        let names = Names::new("demo", "apps", "corp.test");
+        let cluster = &mut Observed::new(&names, &resource, self.view.clone());
+        cluster.reports = self.reports.clone();
+        let (findings, now) = (&self.findings, self.now);
+        let status = describe(&Seen {
+            cluster,
+            findings,
+            now,
+        });
         // As the API server would hand it back.
         assert_eq!(
             from_value::<EtcdClusterStatus>(json!(status)).unwrap(),
@@ -449,25 +447,4 @@ fn a_majority_that_lacks_only_disk_or_memory_is_not_told_to_recover() {
     world.wipe(1);
     world.look();
     assert!(world.message("Available").contains("etcd recover"));
-}
-
-#[test]
-fn the_last_restore_says_what_is_kept_and_that_auth_is_on() {
-    let (world, names) = (World::ready(), Names::demo());
-    let message = |source, auth| {
-        let order = json!({"id": "o", "request": "r", "source": source, "seed": 1, "auth": auth});
-        let (roster, order) = (membership::Roster::of_size(3), from_value(order).unwrap());
-        last_restore(&world.seen(&names), &roster, &order).message
-    };
-    let recovered = message("Survivor", false);
-    assert!(recovered.contains("log is kept") && !recovered.contains("auth"));
-    assert!(message("Backup", true).ends_with("auth is on, with the backup's users"));
-}
-
-#[test]
-fn every_reason_is_documented() {
-    let page = include_str!("../../../docs/api.md");
-    for reason in Reason::ALL {
-        assert!(page.contains(&format!("`{}`", reason.word())), "{reason:?}");
-    }
 }

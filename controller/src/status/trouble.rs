@@ -5,9 +5,9 @@ use membership::{Details, Etcd, Fault, Ordinal, Volume};
 
 use super::restore::advice;
 use super::{Note, Reason, Seen};
-use crate::api::Role;
 use crate::pods;
 use crate::startup::{self, Stuck};
+use api::Role;
 
 /// Why a member is not simply a healthy voter in a Ready pod.
 pub struct Trouble {
@@ -47,14 +47,15 @@ pub fn of(seen: &Seen<'_>, ordinal: Ordinal, role: Option<Role>, healthy: bool) 
     }
     let next = seen
         .findings
-        .eviction
+        .dead_members
+        .wait
         .as_deref()
         .unwrap_or("it is replaced unless it answers again");
     if seen.view.roster().is_some_and(|roster| {
         roster
-            .evictions
+            .dead_members
             .iter()
-            .any(|eviction| eviction.pod == ordinal)
+            .any(|dead_member| dead_member.pod == ordinal)
     }) {
         return Some(fault(
             Reason::Evicted,
@@ -63,6 +64,7 @@ pub fn of(seen: &Seen<'_>, ordinal: Ordinal, role: Option<Role>, healthy: bool) 
     }
     if let Some(outage) = seen
         .findings
+        .dead_members
         .outages
         .get(&ordinal)
         .filter(|_| report.is_none())
@@ -147,7 +149,7 @@ fn from_report(
     if let Some(old) = report
         .volume
         .cluster()
-        .filter(|it| seen.replaced.contains(it))
+        .filter(|it| seen.replaced().contains(it))
     {
         let otherwise = membership::start::Wait::Replaced(old).to_string();
         return stage(Reason::Joining, waiting(&otherwise));
@@ -155,7 +157,7 @@ fn from_report(
     if let Some((found, pin)) = report
         .volume
         .cluster()
-        .zip(seen.pin)
+        .zip(seen.pin())
         .filter(|(found, pin)| found != pin)
     {
         return fault(
@@ -228,7 +230,7 @@ fn from_report(
 }
 
 fn copied(seen: &Seen<'_>, original: &str) -> String {
-    let next = match seen.pin.filter(|_| !seen.has_quorum()) {
+    let next = match seen.pin().filter(|_| !seen.has_quorum()) {
         Some(pin) => format!(
             "to make it a cluster of its own, {}",
             advice(seen, pin, true)
@@ -294,7 +296,7 @@ fn from_kubelet(seen: &Seen<'_>, ordinal: Ordinal, pod: &Pod) -> Trouble {
         .errors
         .get(&ordinal)
         .map_or("it has no address or certificate yet", String::as_str);
-    let next = if seen.findings.nodes_unknown {
+    let next = if seen.findings.dead_members.nodes_unknown {
         "; the controller may not read nodes, so it never replaces a member on a dead one"
     } else {
         ""

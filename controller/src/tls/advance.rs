@@ -5,13 +5,14 @@ use k8s_openapi::api::core::v1::Secret;
 use ring::rand::SystemRandom;
 
 use super::{
-    Error, Input, Notice,
+    Error, Input,
     ledger::{Ledger, Password, TokenKey, Trust},
     provided,
     rotation::Step,
     subjects::{self, Side},
 };
-use crate::api::{SecretKey, TlsMode};
+use crate::runtime::{Event, Note};
+use api::{SecretKey, TlsMode};
 
 /// The user's Secrets that the spec names; `None` also if one does not exist.
 #[derive(Clone, Default)]
@@ -29,8 +30,8 @@ pub fn advance(
     ledger: &mut Ledger,
     input: Input,
     sources: &Sources,
-    events: &mut Vec<Notice>,
-    problems: &mut Vec<Notice>,
+    events: &mut Vec<Event>,
+    problems: &mut Vec<Note>,
 ) -> Result<(), Error> {
     for (side, source) in [(Side::Client, &sources.client), (Side::Peer, &sources.peer)] {
         let mut step = Step {
@@ -78,10 +79,10 @@ pub fn advance(
     let revision = input.tls.ca_revision.unwrap_or(0);
     let is_revoked = |key: &mut TokenKey| *key.revision.get_or_insert(revision) != revision;
     if ledger.token.take_if(is_revoked).is_some() {
-        events.push(Notice {
-            reason: "TokenKeyReplaced",
-            message: "Made a new key for auth tokens because spec.tls.caRevision changed".into(),
-        });
+        events.push(Event::normal(
+            "TokenKeyReplaced",
+            "Made a new key for auth tokens because spec.tls.caRevision changed".into(),
+        ));
     }
     if ledger.token.is_none() {
         let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
@@ -121,10 +122,10 @@ pub fn advance(
         .as_ref()
         .is_some_and(|old| old.text != password.text)
     {
-        events.push(Notice {
-            reason: "RootPasswordChanged",
-            message: "The members are given a new root password".into(),
-        });
+        events.push(Event::normal(
+            "RootPasswordChanged",
+            "The members are given a new root password".into(),
+        ));
     }
     ledger.password = Some(password);
     Ok(())
@@ -136,9 +137,9 @@ fn random_password() -> Result<String, Error> {
     Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes.expose()))
 }
 
-fn unusable(field: &str, secret: &str, fault: &str) -> Notice {
-    Notice {
-        reason: "InvalidSecret",
+fn unusable(field: &str, secret: &str, fault: &str) -> Note {
+    Note {
+        reason: api::Reason::InvalidSecret,
         message: format!("{field}: the Secret {secret} is not usable: {fault}"),
     }
 }

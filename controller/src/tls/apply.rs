@@ -8,9 +8,9 @@ use super::{
     plan::{Write, plan},
     subjects::Side,
 };
-use crate::api::TlsMode;
-use crate::kubernetes::cache::Cache;
-use crate::kubernetes::calls::{self, Calls};
+use crate::runtime::cache::Cache;
+use crate::runtime::calls::{self, Calls};
+use api::TlsMode;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

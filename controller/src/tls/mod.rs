@@ -6,7 +6,7 @@
 //! lost ledger is rebuilt from the views, without the CA keys, which starts a rotation.
 //!
 //! [`pod_needs`] says what goes into the pod, and [`converge`] does everything else. The spec and
-//! status types are those of [`crate::api`].
+//! status types are those of [`api`].
 
 mod advance;
 mod apply;
@@ -14,11 +14,11 @@ mod certificate;
 mod chain;
 mod ledger;
 mod objects;
-mod outlook;
 mod plan;
 mod pod;
 mod provided;
 mod rotation;
+mod schedule;
 mod subjects;
 #[cfg(test)]
 mod tests;
@@ -35,12 +35,11 @@ use membership::TlsDigests;
 pub use pod::pod_needs;
 use transport::Credentials;
 
-use crate::{
-    api::{Auth, Tls, TlsStatus},
-    names::Names,
-};
+use crate::runtime::{Event, Note};
+use api::names::Names;
+use api::{Auth, Tls, TlsStatus};
 
-/// What one pass of the reconciler knows.
+/// What one reconciliation of the reconciler knows.
 #[derive(Clone, Copy)]
 pub struct Input<'a> {
     pub names: &'a Names,
@@ -53,7 +52,7 @@ pub struct Input<'a> {
     /// The owners of the Secret `<name>-ca`: none if it is to outlive the resource.
     pub ca_owners: &'a [OwnerReference],
     /// One entry for each pod that should be running (none in hibernation); `None` if it is silent.
-    /// A rotation waits for silent pods, so a pass that has no reports yet gives `None` for each.
+    /// A rotation waits for silent pods, so a reconciliation that has no reports yet gives `None` for each.
     pub members: &'a [Option<TlsDigests>],
     /// Write nothing, and describe what is stored.
     pub paused: bool,
@@ -108,13 +107,6 @@ fn differs(wanted: &Option<String>, reported: &Option<String>) -> bool {
     wanted.is_some() && reported.is_some() && wanted != reported
 }
 
-/// A condition's or an event's reason and message. It never holds a secret.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Notice {
-    pub reason: &'static str,
-    pub message: String,
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct Outcome {
     pub wanted: Wanted,
@@ -122,9 +114,9 @@ pub struct Outcome {
     pub status: Option<TlsStatus>,
     /// Something that only the user can repair: `InvalidSecret`, `InvalidSAN`, `NameTaken` or
     /// `UnknownFormat`.
-    pub problem: Option<Notice>,
-    /// What this pass changed.
-    pub events: Vec<Notice>,
+    pub problem: Option<Note>,
+    /// What this reconciliation changed.
+    pub events: Vec<Event>,
     /// The Secret `<name>-members` has all that a pod mounts.
     pub pods_may_start: bool,
     /// When to call again even if nothing else happens.

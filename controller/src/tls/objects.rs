@@ -14,7 +14,7 @@ use super::{
     provided,
     subjects::Side,
 };
-use crate::api::{Tls, TlsMode};
+use api::{Tls, TlsMode};
 
 /// On all four objects. A controller leaves alone a ledger whose format it does not know.
 pub const FORMAT_ANNOTATION: &str = "etcdlauncher.io/tls-format";

@@ -7,13 +7,14 @@ use k8s_openapi::{
 use kube::{Resource, ResourceExt};
 
 use super::{
-    Error, Input, Notice, Outcome, Stored,
+    Error, Input, Outcome, Stored,
     advance::{Sources, advance, password_ref},
     ledger::Ledger,
     objects::{self, Data, FORMAT, FORMAT_ANNOTATION},
-    outlook::{look_again, status},
+    schedule::{look_again, status},
 };
-use crate::names::CLUSTER_LABEL;
+use crate::runtime::{Event, Note};
+use api::names::CLUSTER_LABEL;
 
 /// An object to create or, if it has a resource version, to replace.
 pub enum Write {
@@ -38,8 +39,8 @@ pub fn plan(input: Input, found: Stored, sources: &Sources) -> Result<Plan, Erro
         ca_config_map: ours(input, found.ca_config_map, &mut problems),
     };
     let unknown = stored.ca.and_then(objects::unknown_format);
-    problems.extend(unknown.map(|format| Notice {
-        reason: "UnknownFormat",
+    problems.extend(unknown.map(|format| Note {
+        reason: api::Reason::UnknownFormat,
         message: format!("The Secret {} has format {format:?}, and this controller knows only {FORMAT}; run a newer one", names.ca()),
     }));
     let taken = |found: bool, ours: bool| found && !ours;
@@ -132,7 +133,7 @@ pub fn plan(input: Input, found: Stored, sources: &Sources) -> Result<Plan, Erro
                 .all(|key| objects::value(&secret, key).is_some())
         }),
         look_again: look_again(&ledger, input, !problems.is_empty()),
-        problem: problems.into_iter().reduce(|all, next| Notice {
+        problem: problems.into_iter().reduce(|all, next| Note {
             message: format!("{}. {}", all.message, next.message),
             ..all
         }),
@@ -141,18 +142,15 @@ pub fn plan(input: Input, found: Stored, sources: &Sources) -> Result<Plan, Erro
     Ok(Plan { writes, outcome })
 }
 
-fn restored(secret: &str, what: &str) -> Notice {
-    Notice {
-        reason: "SecretRestored",
-        message: format!("The Secret {secret} was {what}"),
-    }
+fn restored(secret: &str, what: &str) -> Event {
+    Event::normal("SecretRestored", format!("The Secret {secret} was {what}"))
 }
 
 /// The object, unless it is someone else's.
 fn ours<'a, K: Resource<DynamicType = ()>>(
     input: Input,
     object: Option<&'a K>,
-    problems: &mut Vec<Notice>,
+    problems: &mut Vec<Note>,
 ) -> Option<&'a K> {
     let (object, cluster) = (object?, &input.names.cluster);
     if object.labels().get(CLUSTER_LABEL) == Some(cluster) {
@@ -162,8 +160,8 @@ fn ours<'a, K: Resource<DynamicType = ()>>(
     let message = format!(
         "The {kind} {name} lacks the label {CLUSTER_LABEL}={cluster} and is left alone; delete or label it"
     );
-    problems.push(Notice {
-        reason: "NameTaken",
+    problems.push(Note {
+        reason: api::Reason::NameTaken,
         message,
     });
     None

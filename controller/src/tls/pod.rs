@@ -6,10 +6,8 @@ use k8s_openapi::api::core::v1::{
 use transport::CLIENT_PORT;
 
 use super::objects::{ROOT_PASSWORD, mounted_keys};
-use crate::{
-    api::{Auth, ClientCertificates, Tls, TlsMode},
-    names::Names,
-};
+use api::names::Names;
+use api::{Auth, ClientCertificates, Tls, TlsMode};
 
 const VOLUME: &str = "secrets";
 const DIR: &str = "/etc/etcd-launcher/secrets";

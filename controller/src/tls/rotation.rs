@@ -11,13 +11,14 @@ use jiff::SignedDuration;
 use membership::TlsDigests;
 
 use super::{
-    Input, Notice,
+    Input,
     certificate::{Certificate, Pair, Subject, after},
     ledger::Trust,
     provided::{Provided, loadable},
     subjects::Side,
 };
-use crate::api::{Span, Tls};
+use crate::runtime::Event;
+use api::{Span, Tls};
 
 const HOUR: SignedDuration = SignedDuration::from_hours(1);
 
@@ -52,7 +53,7 @@ pub struct Step<'a> {
     pub side: Side,
     pub input: Input<'a>,
     pub trust: &'a mut Trust,
-    pub events: &'a mut Vec<Notice>,
+    pub events: &'a mut Vec<Event>,
 }
 
 impl Step<'_> {
@@ -280,7 +281,7 @@ impl Step<'_> {
     /// A new cluster's first certificates are no news.
     fn announce(&mut self, reason: &'static str, message: String) {
         if self.trust.leaf.is_some() {
-            self.events.push(Notice { reason, message });
+            self.events.push(Event::normal(reason, message));
         }
     }
 }

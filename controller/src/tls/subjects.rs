@@ -5,11 +5,9 @@ use std::{collections::BTreeSet, fmt, net::IpAddr};
 use rustls::pki_types::DnsName;
 use serde::{Deserialize, Serialize};
 
-use super::Notice;
-use crate::{
-    api::{Tls, TlsMode},
-    names::Names,
-};
+use crate::runtime::Note;
+use api::names::Names;
+use api::{Tls, TlsMode};
 
 /// The largest cluster. Naming all its pods from the start spares a resize a new certificate.
 const MAX_PODS: u32 = 9;
@@ -82,7 +80,7 @@ pub fn managed(side: Side, names: &Names) -> BTreeSet<String> {
 }
 
 /// `extraSANs`, spelt as a certificate reads back.
-pub fn extra(tls: &Tls) -> Result<BTreeSet<String>, Notice> {
+pub fn extra(tls: &Tls) -> Result<BTreeSet<String>, Note> {
     let normal = |text: &String| {
         if let Ok(address) = text.parse::<IpAddr>() {
             return Ok(address.to_string());
@@ -90,8 +88,8 @@ pub fn extra(tls: &Tls) -> Result<BTreeSet<String>, Notice> {
         let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
         match DnsName::try_from(name.strip_prefix("*.").unwrap_or(&name)) {
             Ok(_) if !name.ends_with('.') => Ok(name),
-            _ => Err(Notice {
-                reason: "InvalidSAN",
+            _ => Err(Note {
+                reason: api::Reason::InvalidSAN,
                 message: format!(
                     "spec.tls.client.extraSANs: {text:?} is neither a DNS name nor an IP address"
                 ),

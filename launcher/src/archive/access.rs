@@ -15,8 +15,9 @@ use tower::service_fn;
 
 use super::endpoint::Endpoint;
 use crate::etcd::api::within;
-use crate::etcd::token::TokenKey;
+use crate::etcd::error::Kind;
 use crate::etcd::{channel, proto};
+use crate::secrets::TokenKey;
 
 /// How much of a snapshot etcd may send ahead.
 const WINDOW: u32 = 4 << 20;
@@ -107,7 +108,7 @@ impl Access {
             Identity::User { name, password } => {
                 let anonymous = Channel::Tonic(connection.clone());
                 match within(deadline, proto::authenticate(anonymous, name, password)).await {
-                    Err(error) if error.to_string().contains("is not enabled") => None,
+                    Err(error) if Kind::of(&error) == Some(Kind::AuthIsOff) => None,
                     token => Some(token?),
                 }
             }

@@ -13,7 +13,7 @@ use super::endpoint::Endpoint;
 use super::{Limit, fetch};
 use crate::names::is_plain;
 
-const WORKSHOP: &str = ".restore-";
+const STAGING: &str = ".restore-";
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -67,10 +67,10 @@ fn peer_url(text: &str) -> Result<String, &'static str> {
 pub async fn run(options: Options) -> Result<String> {
     let mut limit = Limit::new(options.store.timeout)?;
     Rebuild::version_of(&options.etcdutl).context("--etcdutl")?;
-    let (directory, workshop) = claim(&options.data_dir)
+    let (directory, staging) = claim(&options.data_dir)
         .with_context(|| format!("--data-dir {}", options.data_dir.display()))?;
-    let outcome = limit.guard("restoring", build(&options, &workshop)).await;
-    let _ = fs::remove_dir_all(&workshop);
+    let outcome = limit.guard("restoring", build(&options, &staging)).await;
+    let _ = fs::remove_dir_all(&staging);
     let result = outcome?;
     directory.sync_all().context("syncing the data directory")?;
     Ok(result)
@@ -85,7 +85,7 @@ fn claim(data_dir: &Path) -> Result<(File, PathBuf)> {
     let mut stale = Vec::new();
     for entry in fs::read_dir(data_dir)? {
         let name = entry?.file_name();
-        if name.as_encoded_bytes().starts_with(WORKSHOP.as_bytes()) {
+        if name.as_encoded_bytes().starts_with(STAGING.as_bytes()) {
             stale.push(data_dir.join(name));
         } else {
             ensure!(name == "lost+found", "it is not empty: it holds {name:?}");
@@ -94,15 +94,15 @@ fn claim(data_dir: &Path) -> Result<(File, PathBuf)> {
     stale.iter().try_for_each(fs::remove_dir_all)?;
     // A new name, because the etcdutl of a killed run may still be writing under the old one.
     let now = jiff::Timestamp::now().as_microsecond();
-    let workshop = data_dir.join(format!("{WORKSHOP}{now}"));
-    create(&workshop)?;
-    Ok((directory, workshop))
+    let staging = data_dir.join(format!("{STAGING}{now}"));
+    create(&staging)?;
+    Ok((directory, staging))
 }
 
-async fn build(options: &Options, workshop: &Path) -> Result<String> {
+async fn build(options: &Options, staging: &Path) -> Result<String> {
     let (url, snapshot) = match (&options.from, &options.from_database) {
         (Some(from), _) => {
-            let snapshot = workshop.join("snapshot");
+            let snapshot = staging.join("snapshot");
             let (url, _) = fetch::save(from, &options.store, &snapshot).await?;
             (url, snapshot)
         }
@@ -112,7 +112,7 @@ async fn build(options: &Options, workshop: &Path) -> Result<String> {
             (path.display().to_string(), path)
         }
     };
-    let (facts, built) = (backup::inspect_database(&snapshot)?, workshop.join("data"));
+    let (facts, built) = (backup::inspect_database(&snapshot)?, staging.join("data"));
     let rebuild = Rebuild {
         etcdutl: &options.etcdutl,
         snapshot: &snapshot,

@@ -4,12 +4,12 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use anyhow::Result;
+use api::Receipt;
 use backup::{
     Backup, BadSource, Origin, Pruned, Retention, Store, StoreOptions, Upload, parse_duration,
 };
 use clap::builder::NonEmptyStringValueParser;
 use membership::ClusterId;
-use serde::Serialize;
 
 use super::Limit;
 use super::access::{Access, AccessOptions};
@@ -50,18 +50,6 @@ pub struct Options {
     store: StoreOptions,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Outcome {
-    #[serde(flatten)]
-    backup: Backup,
-    pruned: usize,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    oldest_kept: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    prune_error: Option<String>,
-}
-
 pub async fn run(options: Options) -> Result<String> {
     let mut limit = Limit::new(options.store.timeout)?;
     let store = Store::open(&options.to, &options.store)?;
@@ -72,11 +60,11 @@ pub async fn run(options: Options) -> Result<String> {
         let outcome = limit.guard("pruning", pruning).await;
         prune_error = outcome.err().map(|error| format!("{error:#}"));
     }
-    Ok(serde_json::to_string(&Outcome {
-        backup,
-        pruned: pruned.count,
+    Ok(serde_json::to_string(&Receipt {
+        pruned: pruned.count as u64,
         oldest_kept: pruned.oldest_kept,
         prune_error,
+        ..serde_json::from_value(serde_json::to_value(backup)?)?
     })?)
 }
 

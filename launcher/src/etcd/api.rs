@@ -14,10 +14,11 @@ use membership::{ClusterId, Member, MemberId, MemberList, Ordinal, Version};
 
 use serde::Deserialize;
 
-use super::token::TokenKey;
+use super::error::{Error, Kind};
 use super::{channel, proto};
 use crate::names::Names;
 use crate::secrets::Secrets;
+use crate::secrets::TokenKey;
 
 /// etcd sets no deadline on membership calls, and silently drops some.
 const DEADLINE: Duration = Duration::from_secs(3);
@@ -62,7 +63,7 @@ fn parse_alarm(text: &str) -> Option<Alarm> {
     })
 }
 
-/// Awaits a call, and keeps etcd's own words of a failure without gRPC's wrapping.
+/// Awaits a call, and classifies its failure.
 pub async fn within<T, E>(deadline: Duration, call: impl Future<Output = Result<T, E>>) -> Result<T>
 where
     E: Into<etcd_client::Error>,
@@ -71,16 +72,7 @@ where
     outcome
         .map_err(|_| anyhow!("etcd did not answer in {deadline:?}"))?
         .map_err(|error| match error.into() {
-            etcd_client::Error::GRpcStatus(status) => {
-                let causes = std::iter::successors(std::error::Error::source(&status), |cause| {
-                    cause.source()
-                });
-                anyhow!(
-                    causes
-                        .last()
-                        .map_or_else(|| status.message().to_owned(), ToString::to_string)
-                )
-            }
+            etcd_client::Error::GRpcStatus(status) => anyhow!(Error::from(status)),
             other => anyhow!(other),
         })
 }
@@ -222,15 +214,8 @@ impl Api {
     /// Returns once the history is gone from the database, and not only from view.
     pub async fn compact(&self, revision: i64) -> Result<()> {
         let physical = Some(CompactionOptions::new().with_physical());
-        match within(
-            SCAN_DEADLINE,
-            self.client.kv_client().compact(revision, physical),
-        )
-        .await
-        {
-            Err(error) if error.to_string().contains("has been compacted") => Ok(()),
-            other => other.map(drop),
-        }
+        let mut keys = self.client.kv_client();
+        Kind::Compacted.ignore(within(SCAN_DEADLINE, keys.compact(revision, physical)).await)
     }
 
     pub async fn defragment(&self) -> Result<()> {

@@ -6,6 +6,7 @@ use anyhow::Result;
 use etcd_client::{AuthClient, Channel, Client};
 
 use super::api::within;
+use super::error::Kind;
 use super::proto;
 
 /// Passwords are hashed slowly on purpose.
@@ -49,10 +50,7 @@ impl Auth {
         let client = &mut self.client;
         if !matches!(root, Root::AsItIs) {
             // One that was made with `--no-password` would ignore a change of password.
-            ignoring(
-                "not found",
-                within(DEADLINE, client.user_delete("root")).await,
-            )?;
+            Kind::NoSuchUser.ignore(within(DEADLINE, client.user_delete("root")).await)?;
         }
         match root {
             Root::AsItIs => {}
@@ -65,10 +63,7 @@ impl Auth {
                 within(DEADLINE, proto::set_password_hash(channel, "root", hash)).await?;
             }
         }
-        ignoring(
-            "already exists",
-            within(DEADLINE, client.role_add("root")).await,
-        )?;
+        Kind::RoleExists.ignore(within(DEADLINE, client.role_add("root")).await)?;
         within(DEADLINE, client.user_grant_role("root", "root")).await?;
         within(DEADLINE, client.auth_enable()).await.map(drop)
     }
@@ -85,12 +80,10 @@ impl Auth {
         .await
         {
             Ok(_) => Ok(Login::Works),
-            Err(error) if error.to_string().contains("no password user") => {
+            Err(error) if Kind::of(&error) == Some(Kind::NoPasswordUser) => {
                 Ok(Login::NoPasswordUser)
             }
-            Err(error) if error.to_string().contains("authentication failed") => {
-                Ok(Login::WrongPassword)
-            }
+            Err(error) if Kind::of(&error) == Some(Kind::WrongPassword) => Ok(Login::WrongPassword),
             Err(error) => Err(error),
         }
     }
@@ -98,12 +91,5 @@ impl Auth {
     pub async fn set_password(&mut self, password: &str) -> Result<()> {
         let call = self.client.user_change_password("root", password);
         within(DEADLINE, call).await.map(drop)
-    }
-}
-
-fn ignoring<T>(words: &str, outcome: Result<T>) -> Result<()> {
-    match outcome {
-        Err(error) if error.to_string().contains(words) => Ok(()),
-        other => other.map(drop),
     }
 }

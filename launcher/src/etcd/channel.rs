@@ -10,8 +10,8 @@ use tonic::transport::Endpoint;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceExt, service_fn};
 
-use super::token::TokenKey;
 use crate::secrets::Secrets;
+use crate::secrets::TokenKey;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(2);
 

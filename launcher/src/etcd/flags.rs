@@ -7,8 +7,8 @@ use membership::{Identity, MemberList, OWNED_FLAGS, Ordinal, Version};
 use transport::{CLIENT_PORT, ETCD_METRICS_PORT, PEER_PORT};
 
 use super::defaults;
-use crate::cli::{ClientCertificates, RunOptions};
 use crate::names::Names;
+use crate::options::{ClientCertificates, RunOptions};
 
 /// How etcd is to start if it finds no log.
 #[derive(Clone, Copy, Debug)]

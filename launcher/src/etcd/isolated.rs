@@ -10,8 +10,8 @@ use rustix::process::Signal;
 use tonic::transport::Endpoint;
 
 use super::process::Process;
-use super::token::TokenKey;
-use super::{channel, vitals};
+use super::{channel, liveness};
+use crate::secrets::TokenKey;
 
 /// It reads its whole database and log.
 const DEADLINE: Duration = Duration::from_secs(1800);
@@ -71,7 +71,7 @@ impl Isolated {
 
     /// The index up to which it has applied its log, once it has opened its data.
     pub async fn applied(&self) -> Option<u64> {
-        vitals::applied(self.metrics_port).await
+        liveness::applied(self.metrics_port).await
     }
 
     /// `task` completes "etcd did not".

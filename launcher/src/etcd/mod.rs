@@ -6,12 +6,12 @@ pub mod binary;
 pub mod channel;
 pub mod defaults;
 pub mod diagnosis;
+pub mod error;
 pub mod flags;
 pub mod isolated;
 pub mod limits;
+pub mod liveness;
 pub mod process;
 pub mod proto;
-pub mod token;
-pub mod vitals;
 
 mod oom;

@@ -41,7 +41,7 @@ impl Process {
         let (loaded, snapshots) = watch::channel(());
         // A thread of its own, so that a stalled log collector cannot stall the probes.
         let watcher = std::thread::Builder::new()
-            .spawn(move || sender.send(Some(attend(child, kills_before, &loaded))));
+            .spawn(move || sender.send(Some(follow(child, kills_before, &loaded))));
         if watcher.is_err() {
             let _ = kill_process(pid, Signal::KILL);
         }
@@ -104,7 +104,7 @@ impl Process {
     }
 }
 
-fn attend(mut child: Child, kills_before: u64, loaded: &watch::Sender<()>) -> Ending {
+fn follow(mut child: Child, kills_before: u64, loaded: &watch::Sender<()>) -> Ending {
     let mut evidence = Evidence::default();
     if let Some(log) = child.stderr.take() {
         let (mut log, mut line) = (BufReader::new(log), Vec::new());

@@ -11,27 +11,27 @@ use membership::{MAX_SIZE, Ordinal};
 const SILENCE_BORNE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub struct Book {
+pub struct AddressBook {
     /// The pod at this address has reported the right name, and has not been silent for long.
     pub found: BTreeMap<Ordinal, IpAddr>,
     /// The launcher that last answered for each pod.
     pub instances: BTreeMap<Ordinal, String>,
     /// From a caller, from another peer, or where the pod was before it fell silent.
-    rumours: BTreeMap<Ordinal, IpAddr>,
+    unverified: BTreeMap<Ordinal, IpAddr>,
     hints: BTreeMap<Ordinal, Vec<IpAddr>>,
     missing_since: BTreeMap<Ordinal, Instant>,
     /// The launcher of each pod that has last said goodbye.
     departed: BTreeMap<Ordinal, String>,
 }
 
-impl Book {
+impl AddressBook {
     /// True if this is news.
     pub fn hear_of(&mut self, pod: Ordinal, address: IpAddr) -> bool {
         if self.found.get(&pod) == Some(&address) {
             // After a goodbye, it may be the next container of the same pod.
             return self.holder(pod).is_none();
         }
-        pod.0 < MAX_SIZE && self.rumours.insert(pod, address) != Some(address)
+        pod.0 < MAX_SIZE && self.unverified.insert(pod, address) != Some(address)
     }
 
     pub fn set_hints(&mut self, hints: BTreeMap<Ordinal, Vec<IpAddr>>) {
@@ -40,7 +40,7 @@ impl Book {
 
     pub fn candidates(&self, pod: Ordinal) -> Vec<IpAddr> {
         let hinted = self.hints.get(&pod).and_then(|addresses| addresses.first());
-        let mut all: Vec<_> = [self.found.get(&pod), self.rumours.get(&pod), hinted]
+        let mut all: Vec<_> = [self.found.get(&pod), self.unverified.get(&pod), hinted]
             .into_iter()
             .flatten()
             .copied()
@@ -54,7 +54,7 @@ impl Book {
     pub fn pods(&self) -> impl Iterator<Item = Ordinal> {
         self.found
             .keys()
-            .chain(self.rumours.keys())
+            .chain(self.unverified.keys())
             .chain(self.hints.keys())
             .copied()
     }
@@ -62,23 +62,23 @@ impl Book {
     /// True if the hosts file must change.
     pub fn mark_found(&mut self, pod: Ordinal, address: IpAddr) -> bool {
         self.missing_since.remove(&pod);
-        self.rumours.remove(&pod);
+        self.unverified.remove(&pod);
         self.found.insert(pod, address) != Some(address)
     }
 
-    /// Notes that the pod was at none of `tried`, where a `stranger` may have answered in its
+    /// Notes that the pod was at none of `tried`, where a `unknown` may have answered in its
     /// place. True if the hosts file must change.
-    pub fn mark_missing(&mut self, pod: Ordinal, tried: &[IpAddr], stranger: bool) -> bool {
+    pub fn mark_missing(&mut self, pod: Ordinal, tried: &[IpAddr], unknown: bool) -> bool {
         // Another search may have found it elsewhere in the meantime.
         let found = self.found.get(&pod).copied();
         if found.is_some_and(|address| !tried.contains(&address)) {
             return false;
         }
         let since = *self.missing_since.entry(pod).or_insert_with(Instant::now);
-        let lost = found.filter(|_| stranger || since.elapsed() > SILENCE_BORNE);
+        let lost = found.filter(|_| unknown || since.elapsed() > SILENCE_BORNE);
         if let Some(address) = lost {
             self.found.remove(&pod);
-            self.rumours.entry(pod).or_insert(address);
+            self.unverified.entry(pod).or_insert(address);
         }
         lost.is_some()
     }
@@ -103,7 +103,7 @@ impl Book {
 
     /// Drops what is remembered of a pod that is gone for good.
     pub fn forget(&mut self, pod: Ordinal) {
-        self.rumours.remove(&pod);
+        self.unverified.remove(&pod);
         self.missing_since.remove(&pod);
     }
 }
@@ -114,7 +114,11 @@ mod tests {
 
     #[test]
     fn an_address_outlasts_a_short_silence_but_not_a_stranger() {
-        let (mut book, pod, address) = (Book::default(), Ordinal(1), IpAddr::from([10, 0, 0, 1]));
+        let (mut book, pod, address) = (
+            AddressBook::default(),
+            Ordinal(1),
+            IpAddr::from([10, 0, 0, 1]),
+        );
         book.mark_found(pod, address);
         assert!(!book.mark_missing(pod, &[address], false));
         assert_eq!(book.found.get(&pod), Some(&address));
@@ -124,7 +128,11 @@ mod tests {
 
     #[test]
     fn a_launcher_holds_its_name_through_silence_until_its_own_goodbye() {
-        let (mut book, pod, address) = (Book::default(), Ordinal(1), IpAddr::from([10, 0, 0, 1]));
+        let (mut book, pod, address) = (
+            AddressBook::default(),
+            Ordinal(1),
+            IpAddr::from([10, 0, 0, 1]),
+        );
         book.mark_found(pod, address);
         book.instances.insert(pod, "first".into());
         book.mark_missing(pod, &[address], false);

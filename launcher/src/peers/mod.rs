@@ -3,8 +3,6 @@
 //! An address can come from the controller's hints, from a caller, from another peer or from DNS.
 //! Any of those can be stale, so it counts only once the pod there has reported the right name.
 
-pub mod keeper;
-
 mod book;
 mod calls;
 mod dns;
@@ -26,9 +24,9 @@ use transport::Target;
 
 use crate::names::Names;
 use crate::netconf::{HOSTS_FILE, ResolvConf};
-use crate::node::lock;
 use crate::secrets::Secrets;
-use book::Book;
+use crate::sync::lock;
+use book::AddressBook;
 
 const DEADLINE: Duration = Duration::from_secs(3);
 
@@ -44,17 +42,17 @@ pub enum Wake {
 
 pub struct Peers {
     /// Wakes the address keeper.
-    pub bell: Notify,
+    pub wake: Notify,
     /// Wakes the supervisor when a cluster is first heard to be replaced.
-    pub restore_bell: Notify,
+    pub wake_restore: Notify,
     /// Tells the searches under way that there is another address to try.
-    rumours: watch::Sender<()>,
+    unverified: watch::Sender<()>,
     names: Names,
     secrets: Secrets,
     dns: dns::Dns,
     hints: Option<PathBuf>,
     hints_digest: Mutex<Option<String>>,
-    book: Mutex<Book>,
+    book: Mutex<AddressBook>,
     /// The clusters that any pod's roster has called replaced, the latest last.
     replaced: Mutex<Vec<ClusterId>>,
     hosts: Mutex<hosts::HostsFile>,
@@ -101,9 +99,9 @@ impl Peers {
         hosts: &str,
     ) -> Result<Peers> {
         let peers = Peers {
-            bell: Notify::new(),
-            restore_bell: Notify::new(),
-            rumours: watch::Sender::default(),
+            wake: Notify::new(),
+            wake_restore: Notify::new(),
+            unverified: watch::Sender::default(),
             dns: dns::Dns::new(resolv)?,
             hints_digest: Mutex::default(),
             book: Mutex::default(),
@@ -119,8 +117,15 @@ impl Peers {
 
     pub fn hear_of(&self, pod: Ordinal, address: IpAddr) {
         if pod != self.names.me && lock(&self.book).hear_of(pod, address) {
-            self.bell.notify_one();
-            self.rumours.send_replace(());
+            self.wake.notify_one();
+            self.unverified.send_replace(());
+        }
+    }
+
+    pub fn forget_if_missing(&self, pod: Ordinal, period: Duration) {
+        let mut book = lock(&self.book);
+        if book.missing_for(pod) > period {
+            book.forget(pod);
         }
     }
 
@@ -135,7 +140,7 @@ impl Peers {
         for cluster in &roster.replaced {
             if !replaced.contains(cluster) {
                 replaced.push(*cluster);
-                self.restore_bell.notify_one();
+                self.wake_restore.notify_one();
             }
         }
     }
@@ -171,7 +176,7 @@ impl Peers {
             let by_pod = addresses
                 .filter_map(|(name, addresses)| Some((self.names.ordinal_of(&name)?, addresses)));
             lock(&self.book).set_hints(by_pod.collect());
-            self.bell.notify_one();
+            self.wake.notify_one();
         }
         Some(digest)
     }

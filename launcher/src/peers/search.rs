@@ -9,7 +9,7 @@ use membership::{Ordinal, Report};
 use transport::REPORT_PORT;
 
 use super::{DEADLINE, Peers, Wake};
-use crate::node::lock;
+use crate::sync::lock;
 
 /// Looking a name up before it is published makes cluster DNS deny it to everyone for as long as
 /// it caches. So hints get a head start.
@@ -20,7 +20,7 @@ impl Peers {
         let candidates = lock(&self.book).candidates(pod);
         let outcome = tokio::select! {
             outcome = self.search(pod, &candidates, wake) => outcome,
-            Some(found) = self.follow_rumour(pod, &candidates, wake) => Ok(found),
+            Some(found) = self.verify(pod, &candidates, wake) => Ok(found),
         };
 
         // An evicted pod can outlive its replacement's start and answer under the same name. Its
@@ -112,20 +112,15 @@ impl Peers {
     }
 
     /// A new pod calls while its old address is still being waited for.
-    async fn follow_rumour(
-        &self,
-        pod: Ordinal,
-        tried: &[IpAddr],
-        wake: Wake,
-    ) -> Option<(IpAddr, Report)> {
-        let mut rumours = self.rumours.subscribe();
+    async fn verify(&self, pod: Ordinal, tried: &[IpAddr], wake: Wake) -> Option<(IpAddr, Report)> {
+        let mut unverified = self.unverified.subscribe();
         loop {
             let mut addresses = lock(&self.book).candidates(pod);
             addresses.retain(|address| !tried.contains(address));
             if !addresses.is_empty() {
                 return self.first_to_answer(pod, addresses, wake).await.ok();
             }
-            rumours.changed().await.ok()?;
+            unverified.changed().await.ok()?;
         }
     }
 

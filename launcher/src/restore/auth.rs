@@ -6,14 +6,14 @@ use membership::Restore;
 use crate::etcd::auth::{Auth, Root};
 use crate::etcd::flags;
 use crate::etcd::isolated::Isolated;
-use crate::node::{Node, random_token};
+use crate::local::{Local, random_token};
 use crate::volume::Disk;
 
-pub async fn turn_on(node: &Node, order: &Restore, prepared: &Disk) -> Result<()> {
-    let roster = node.roster();
+pub async fn turn_on(local: &Local, order: &Restore, prepared: &Disk) -> Result<()> {
+    let roster = local.roster();
     let (wish, pin) = roster.map_or((None, None), |it| (it.auth, it.cluster_id));
     // The order goes by status, which may not know yet that auth was turned on by hand.
-    let old = (pin.is_some() && node.volume().0.cluster() == pin).then_some(&node.disk);
+    let old = (pin.is_some() && local.volume().0.cluster() == pin).then_some(&local.disk);
     let was_on = || order.auth || old.is_some_and(|disk| disk.has_auth_on().unwrap_or(false));
     if !wish.unwrap_or_else(was_on) {
         return Ok(());
@@ -24,7 +24,7 @@ pub async fn turn_on(node: &Node, order: &Restore, prepared: &Disk) -> Result<()
         return Ok(());
     }
     let password = match wish {
-        Some(_) => node.secrets.root_password()?,
+        Some(_) => local.secrets.root_password()?,
         None => random_token()?,
     };
     let old_root = old.and_then(|disk| disk.root_user().ok().flatten());
@@ -35,11 +35,11 @@ pub async fn turn_on(node: &Node, order: &Restore, prepared: &Disk) -> Result<()
         (None, None, None) | (Some(_), ..) => Root::Password(&password),
     };
 
-    let token = (node.options.auth.as_ref()).map(|it| flags::auth_token(it, &[]));
+    let token = (local.options.auth.as_ref()).map(|it| flags::auth_token(it, &[]));
     let mut flags = vec!["--heartbeat-interval=20", "--election-timeout=200"];
     flags.extend(token.as_deref());
-    let etcd = Isolated::start(&node.options.etcd, &prepared.data(), &flags)?;
-    let channel = etcd.channel(node.secrets.snapshot()?.token_key)?;
+    let etcd = Isolated::start(&local.options.etcd, &prepared.data(), &flags)?;
+    let channel = etcd.channel(local.secrets.snapshot()?.token_key)?;
     let mut auth = Auth::new(channel).await?;
     etcd.wait_until("start on the new data", || auth.answers())
         .await?;

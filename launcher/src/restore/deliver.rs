@@ -21,9 +21,9 @@ use transport::{REPORT_PORT, Target};
 
 use super::receive::ROUTE;
 use crate::names::is_plain;
-use crate::node::lock;
 use crate::runtime;
 use crate::secrets::{Secrets, mounted};
+use crate::sync::lock;
 
 const DEADLINE: Duration = Duration::from_secs(3);
 const MOST_UPLOADS: u32 = 5;

@@ -19,7 +19,7 @@ use tokio::sync::OwnedMutexGuard;
 use tokio::task::spawn_blocking;
 
 use crate::etcd::flags;
-use crate::node::Node;
+use crate::local::{Local, RestoreFailure};
 use crate::volume::Disk;
 
 /// The running etcd must not be left without room for its log.
@@ -29,34 +29,28 @@ const LOG_BYTES: u64 = 64_000_000;
 /// What has failed for want of room, say, is tried again while its order stands.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(30);
 
-pub struct Failure {
-    pub order: String,
-    pub cause: String,
-    at: Instant,
-}
-
 /// The one attempt to prepare data that may be under way.
 pub struct Attempt {
-    node: Arc<Node>,
+    local: Arc<Local>,
     order: Restore,
     _turn: OwnedMutexGuard<()>,
 }
 
 /// A database to start the new cluster from.
-struct Material {
+struct Database {
     path: PathBuf,
     facts: Facts,
     origin: Option<String>,
 }
 
-impl Material {
+impl Database {
     /// Takes the database of an etcd that has run in `scratch`, and deletes the rest.
-    async fn from_scratch(workshop: &Disk, scratch: &Disk) -> Result<Material> {
-        let path = workshop.path("snapshot");
+    async fn from_scratch(staging: &Disk, scratch: &Disk) -> Result<Database> {
+        let path = staging.path("snapshot");
         std::fs::rename(scratch.database(), &path)?;
-        std::fs::remove_dir_all(workshop.path("scratch"))?;
+        std::fs::remove_dir_all(staging.path("scratch"))?;
         off_thread(move || {
-            Ok(Material {
+            Ok(Database {
                 facts: backup::inspect_database(&path)?,
                 path,
                 origin: None,
@@ -68,68 +62,68 @@ impl Material {
 
 impl Attempt {
     /// `None` unless this pod has an order of this source, no data for it, and no attempt going.
-    pub fn begin(node: &Arc<Node>, source: Source) -> Option<Attempt> {
-        let order = node.roster()?.order_for(node.names.me)?.clone();
-        let turn = node.workshop.clone().try_lock_owned().ok()?;
-        (order.source == source && node.disk.prepared().is_none()).then(|| Attempt {
-            node: node.clone(),
+    pub fn begin(local: &Arc<Local>, source: Source) -> Option<Attempt> {
+        let order = local.roster()?.order_for(local.names.me)?.clone();
+        let turn = local.staging.clone().try_lock_owned().ok()?;
+        (order.source == source && local.disk.prepared().is_none()).then(|| Attempt {
+            local: local.clone(),
             order,
             _turn: turn,
         })
     }
 
     /// Like [`Attempt::begin`], for a source that nobody has to deliver.
-    pub fn when_due(node: &Arc<Node>, source: Source) -> Option<Attempt> {
-        let attempt = Attempt::begin(node, source)?;
-        let rests = |last: &Failure| {
+    pub fn when_due(local: &Arc<Local>, source: Source) -> Option<Attempt> {
+        let attempt = Attempt::begin(local, source)?;
+        let rests = |last: &RestoreFailure| {
             last.order == attempt.order.id && last.at.elapsed() < PAUSE_AFTER_FAILURE
         };
-        let is_resting = node.state().restore_failure.as_ref().is_some_and(rests);
+        let is_resting = local.restore_failure.borrow().as_ref().is_some_and(rests);
         (!is_resting).then_some(attempt)
     }
 
     /// Prepares from this member's own data. etcd must be stopped.
-    pub async fn salvage(self) {
-        let material = async |workshop: &Disk| survivor::database(&self, workshop).await;
-        let outcome = self.prepare(material).await;
+    pub async fn recover(self) {
+        let database = async |staging: &Disk| survivor::database(&self, staging).await;
+        let outcome = self.prepare(database).await;
         self.conclude(outcome);
     }
 
-    async fn prepare(&self, get: impl AsyncFnOnce(&Disk) -> Result<Material>) -> Result<()> {
-        let node = &self.node;
-        node.state().restore_failure = None;
-        let workshop = node.disk.open_workshop()?;
-        let material = get(&workshop).await?;
-        let bytes = std::fs::metadata(&material.path)?.len();
+    async fn prepare(&self, get: impl AsyncFnOnce(&Disk) -> Result<Database>) -> Result<()> {
+        let local = &self.local;
+        local.restore_failure.send_replace(None);
+        let staging = local.disk.open_staging()?;
+        let database = get(&staging).await?;
+        let bytes = std::fs::metadata(&database.path)?.len();
         self.check_room(bytes + LOG_BYTES)?;
-        let (builder, served) = (node.clone(), self.order.served);
-        let origin = material.origin.clone();
+        let (builder, served) = (local.clone(), self.order.served);
+        let origin = database.origin.clone();
         let revision = off_thread(move || {
             let (options, names) = (&builder.options, &builder.names);
             let revision = Rebuild {
                 etcdutl: &options.etcd.with_file_name("etcdutl"),
-                snapshot: &material.path,
-                facts: &material.facts,
-                data_dir: &workshop.data(),
+                snapshot: &database.path,
+                facts: &database.facts,
+                data_dir: &staging.data(),
                 name: &names.pod(names.me),
                 peer_url: &flags::peer_url(options, names, names.me),
                 served,
             }
             .run()?;
-            std::fs::remove_file(&material.path)?;
+            std::fs::remove_file(&database.path)?;
             Ok(revision)
         })
         .await?;
-        let turned_on = auth::turn_on(node, &self.order, &node.disk.workshop()).await;
+        let turned_on = auth::turn_on(local, &self.order, &local.disk.staging()).await;
         turned_on.context("turning auth on")?;
-        let (node, order) = (node.clone(), self.order.id.clone());
-        let cluster = off_thread(move || Ok(node.disk.seal(&order, origin)?.cluster)).await?;
+        let (local, order) = (local.clone(), self.order.id.clone());
+        let cluster = off_thread(move || Ok(local.disk.seal(&order, origin)?.cluster)).await?;
         tracing::info!(%cluster, revision, "prepared the new cluster's data");
         Ok(())
     }
 
     fn check_room(&self, bytes: u64) -> Result<()> {
-        let (free, needed) = (self.node.disk.free_bytes()?, bytes + SPARE_BYTES);
+        let (free, needed) = (self.local.disk.free_bytes()?, bytes + SPARE_BYTES);
         ensure!(
             free >= needed,
             "the volume has {} MiB free, and at least {} are needed to go on; raise storage.size",
@@ -144,27 +138,29 @@ impl Attempt {
         if let Err(cause) = outcome {
             let cause = format!("{cause:#}");
             tracing::warn!(cause, "did not prepare the new cluster's data");
-            self.node.state().restore_failure = Some(Failure {
-                order: self.order.id.clone(),
-                cause,
-                at: Instant::now(),
-            });
+            self.local
+                .restore_failure
+                .send_replace(Some(RestoreFailure {
+                    order: self.order.id.clone(),
+                    cause,
+                    at: Instant::now(),
+                }));
         }
-        self.node.supervisor_bell.notify_one();
+        self.local.wake_supervisor.notify_one();
     }
 }
 
 /// What needs no decision: clearing up after an attempt, and beginning one from nothing.
-pub fn tend(node: &Arc<Node>) {
-    if let Ok(_turn) = node.workshop.try_lock() {
+pub fn housekeeping(local: &Arc<Local>) {
+    if let Ok(_turn) = local.staging.try_lock() {
         // A volume on which this fails is reported as unusable.
-        let _ = node.disk.sweep_workshop();
+        let _ = local.disk.sweep_staging();
     }
-    if let Some(attempt) = Attempt::when_due(node, Source::Empty) {
+    if let Some(attempt) = Attempt::when_due(local, Source::Empty) {
         tokio::spawn(async move {
-            let etcd = attempt.node.options.etcd.clone();
-            let material = async move |workshop: &Disk| blank::database(&etcd, workshop).await;
-            let outcome = attempt.prepare(material).await;
+            let etcd = attempt.local.options.etcd.clone();
+            let database = async move |staging: &Disk| blank::database(&etcd, staging).await;
+            let outcome = attempt.prepare(database).await;
             attempt.conclude(outcome);
         });
     }

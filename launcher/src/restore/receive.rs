@@ -13,8 +13,8 @@ use membership::Source;
 use serde::Deserialize;
 use tokio::io::{AsyncWriteExt, BufWriter};
 
-use super::{Attempt, Material};
-use crate::node::Node;
+use super::{Attempt, Database};
+use crate::local::Local;
 use crate::volume::Disk;
 
 pub const ROUTE: &str = "/v1/upload/snapshot";
@@ -35,11 +35,11 @@ struct BrokeOff;
 
 /// Answers once the data is prepared, or has failed to be.
 pub async fn snapshot(
-    State(node): State<Arc<Node>>,
+    State(local): State<Arc<Local>>,
     Query(delivery): Query<Delivery>,
     body: Body,
 ) -> (StatusCode, String) {
-    let attempt = Attempt::begin(&node, Source::Backup);
+    let attempt = Attempt::begin(&local, Source::Backup);
     let Some(attempt) = attempt.filter(|attempt| attempt.order.id == delivery.order) else {
         let text = "this pod is not waiting for a snapshot under that order";
         return (StatusCode::CONFLICT, text.into());
@@ -47,8 +47,8 @@ pub async fn snapshot(
     // A task of its own, so that the attempt keeps its turn if the connection is lost.
     let work = tokio::spawn(async move {
         let origin = delivery.origin.map(|name| format!("{name:.200}"));
-        let material = async |workshop: &Disk| store(&attempt, workshop, body, origin).await;
-        let outcome = attempt.prepare(material).await;
+        let database = async |staging: &Disk| store(&attempt, staging, body, origin).await;
+        let outcome = attempt.prepare(database).await;
         let (status, text) = match &outcome {
             Ok(()) => (StatusCode::OK, String::new()),
             Err(cause) if cause.is::<BrokeOff>() => {
@@ -64,11 +64,11 @@ pub async fn snapshot(
 
 async fn store(
     attempt: &Attempt,
-    workshop: &Disk,
+    staging: &Disk,
     body: Body,
     origin: Option<String>,
-) -> Result<Material> {
-    let path = workshop.path("snapshot");
+) -> Result<Database> {
+    let path = staging.path("snapshot");
     let writing = || format!("writing {}", path.display());
     let file = tokio::fs::File::create(&path).await.with_context(writing)?;
     let mut file = BufWriter::with_capacity(256 << 10, file);
@@ -82,8 +82,8 @@ async fn store(
         if unchecked > CHECK_EVERY_BYTES {
             unchecked = 0;
             attempt.check_room(CHECK_EVERY_BYTES as u64)?;
-            let (node, order) = (&attempt.node, &attempt.order);
-            let stands = node.roster().and_then(|roster| roster.restore).as_ref() == Some(order);
+            let (local, order) = (&attempt.local, &attempt.order);
+            let stands = local.roster().and_then(|roster| roster.restore).as_ref() == Some(order);
             ensure!(stands, BrokeOff);
         }
         let (own, behind) = chunk.split_at(inspector.update(&chunk));
@@ -94,7 +94,7 @@ async fn store(
         }
     }
     file.flush().await.with_context(writing)?;
-    Ok(Material {
+    Ok(Database {
         facts: inspector.finish()?,
         path,
         origin,

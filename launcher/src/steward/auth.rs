@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use crate::etcd::auth::{Auth, Login, Root};
-use crate::node::{Node, Run};
+use crate::local::{Local, Run};
 
 const NO_PASSWORD_USER: &str = "root was made with --no-password, so the password in the Secret does not work, and \
     etcd lets root be made anew only while auth is off; set auth.enabled to false and then to true again";
@@ -18,19 +18,19 @@ impl Keeper {
     /// Returns what the user must do, if the roster's wish cannot be met.
     pub async fn follow(
         &mut self,
-        node: &Node,
+        local: &Local,
         run: &Run,
         wanted: Option<bool>,
     ) -> Result<Option<&'static str>> {
         let Some(wanted) = wanted else {
             return Ok(None);
         };
-        let enabled = node
+        let enabled = local
             .auth_enabled()
             .context("etcd does not say whether auth is on")?;
         let mut auth = Auth::new(run.api.channel()).await?;
         if wanted {
-            let password = node.secrets.root_password()?;
+            let password = local.secrets.root_password()?;
             return (self.enable(auth, password, enabled).await).context("setting up auth");
         }
         if enabled {

@@ -2,8 +2,8 @@
 //! again.
 
 mod auth;
-mod chores;
 mod joins;
+mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -14,25 +14,28 @@ use anyhow::{Context, Result};
 use membership::alarms::{self, AlarmKind};
 use membership::downgrade::Versions;
 use membership::steward::{Observation, Step, Wait};
-use membership::{MemberList, Ordinal, Pods, Rules, Version, upkeep};
+use membership::upkeep::{Wait as UpkeepWait, disks_are_short};
+use membership::{MemberList, Ordinal, Pods, Rules, Version};
 
 use crate::comparison::{Comparer, set_alarms};
 use crate::etcd::api::{Api, Status};
+use crate::etcd::error::Kind;
 use crate::etcd::flags;
-use crate::node::{Node, Run};
-use crate::pace::{Pace, Woken, doze};
+use crate::local::{Local, Run};
+use crate::pace::{Pace, Woken, sleep_or_wake};
 use crate::peers::Wake;
 use crate::raft_log::PADDING;
 
 /// A pod that needs the steward calls it, so looking unasked is only a safety net.
 const AT_REST: Duration = Duration::from_secs(20);
-/// The probes' pulses wake a new leader's steward sooner.
+/// The probes' health checks wake a new leader's steward sooner.
 const LEADERSHIP_POLL: Duration = Duration::from_secs(5);
 /// etcd refuses some changes until it has been connected to its peers for 5 s, and gives no sign
 /// when that time is up.
 const REFUSED_RETRY: Duration = Duration::from_millis(50);
+const SNAPSHOT_POLL: Duration = Duration::from_secs(2);
 const EAGER_REFUSALS: u32 = 100;
-const BETWEEN_STIRS: Duration = Duration::from_secs(1);
+const BETWEEN_PADDINGS: Duration = Duration::from_secs(1);
 /// etcd compares hashes only at a start and after a compaction, and an idle cluster has neither.
 const BETWEEN_ROUTINE_COMPARISONS: Duration = Duration::from_secs(300);
 /// Writes wait while a database is hashed, for about a second per gigabyte.
@@ -44,10 +47,10 @@ struct Steward {
     comparer: Comparer,
     compared_at: Option<Instant>,
     auth: auth::Keeper,
-    chores: chores::Chores,
+    upkeep: upkeep::Upkeep,
     /// The last round took a step, which a waiting pod will want to hear of.
-    has_news: bool,
-    stirred_at: Option<Instant>,
+    took_a_step: bool,
+    padded_at: Option<Instant>,
 }
 
 enum Outcome {
@@ -56,25 +59,25 @@ enum Outcome {
     Took,
     Waits(Wait),
     /// The members match the roster.
-    Idle(upkeep::Wait),
+    Idle(UpkeepWait),
     /// The same, and the user must do this about auth.
     AuthBlocked(&'static str),
 }
 
-pub async fn keep(node: &Arc<Node>) -> Infallible {
+pub async fn keep(local: &Arc<Local>) -> Infallible {
     let mut steward = Steward::default();
     let mut pace = Pace::new(Duration::from_millis(25), Duration::from_secs(2));
     let mut repeats = transport::log::Repeats::new();
     let mut refusals = 0;
     loop {
-        let outcome = steward.round(node).await;
+        let outcome = steward.round(local).await;
         refusals = if outcome.is_err() { refusals + 1 } else { 0 };
         let (pause, waiting) = match outcome {
             Ok(Outcome::NotLeading) => {
                 steward = Steward::default();
-                node.state().upkeep_blocked = None;
-                while doze(LEADERSHIP_POLL, &node.steward_bell).await == Woken::ByClock
-                    && !node.recent_pulse().await.leads()
+                local.stewardship.send_modify(|it| it.upkeep_blocked = None);
+                while sleep_or_wake(LEADERSHIP_POLL, &local.wake_steward).await == Woken::OnTime
+                    && !local.recent_health().await.leads()
                 {}
                 continue;
             }
@@ -82,18 +85,26 @@ pub async fn keep(node: &Arc<Node>) -> Infallible {
                 pace.reset();
                 continue;
             }
-            Ok(Outcome::Idle(upkeep::Wait::Busy)) => (pace.pause(), None),
+            Ok(Outcome::Idle(UpkeepWait::Busy)) => (pace.pause(), None),
             Ok(Outcome::Idle(wait)) => {
                 pace.reset();
                 let blocked = wait.needs_user().then(|| wait.to_string());
                 if let Some(text) = blocked.as_ref().filter(|text| repeats.admit(text)) {
                     tracing::warn!(cause = text, "upkeep is blocked");
                 }
-                node.state().upkeep_blocked = blocked;
-                (AT_REST, node.roster_problem())
+                local
+                    .stewardship
+                    .send_modify(|it| it.upkeep_blocked = blocked);
+                match wait {
+                    // Nobody calls when the reader is done.
+                    UpkeepWait::Snapshot(_) => (SNAPSHOT_POLL, None),
+                    _ => (AT_REST, local.roster_problem()),
+                }
             }
             Ok(Outcome::AuthBlocked(advice)) => {
-                node.state().upkeep_blocked = Some(advice.into());
+                local
+                    .stewardship
+                    .send_modify(|it| it.upkeep_blocked = Some(advice.into()));
                 (AT_REST, None)
             }
             Ok(Outcome::Waits(wait)) => (pace.pause(), Some(wait.to_string())),
@@ -103,34 +114,35 @@ pub async fn keep(node: &Arc<Node>) -> Infallible {
         if let Some(text) = waiting.as_ref().filter(|text| repeats.admit(text)) {
             tracing::info!(cause = text, "the steward is waiting");
         }
-        node.state().steward_waiting = waiting;
+        local.stewardship.send_modify(|it| it.waiting = waiting);
         // However often it is called, the steward does not spin.
         tokio::time::sleep(Duration::from_millis(20)).await;
-        doze(pause, &node.steward_bell).await;
+        sleep_or_wake(pause, &local.wake_steward).await;
     }
 }
 
 impl Steward {
-    async fn round(&mut self, node: &Arc<Node>) -> Result<Outcome> {
-        let pulse = node.pulse().await;
-        let (true, Some(run), Some(status)) = (pulse.leads(), node.running(), &pulse.status) else {
+    async fn round(&mut self, local: &Arc<Local>) -> Result<Outcome> {
+        let health = local.health().await;
+        let (true, Some(run), Some(status)) = (health.leads(), local.running(), &health.status)
+        else {
             return Ok(Outcome::NotLeading);
         };
-        let list = node
-            .home_list(&pulse)
+        let list = local
+            .home_list(&health)
             .context("the leader cannot read a member list that has this pod in it")?;
 
-        let size = node.roster().map_or(0, |roster| roster.size);
+        let size = local.roster().map_or(0, |roster| roster.size);
         let mut asked: BTreeSet<_> = Ordinal::below(size).collect();
         asked.extend(list.members.iter().filter_map(|member| member.pod));
-        let wake = if std::mem::take(&mut self.has_news) {
+        let wake = if std::mem::take(&mut self.took_a_step) {
             Wake::Supervisor
         } else {
             Wake::Nobody
         };
-        let survey = node.peers.survey(asked, wake).await;
+        let survey = local.peers.survey(asked, wake).await;
         let mut reports = survey.reports;
-        reports.insert(node.names.me, node.report_of(&pulse));
+        reports.insert(local.names.me, local.report_of(&health));
         let pods: Pods = (reports.iter().map(|(pod, it)| (*pod, it.pod.clone()))).collect();
         let details: BTreeMap<_, _> =
             (reports.iter().map(|(pod, it)| (*pod, it.details.clone()))).collect();
@@ -146,7 +158,7 @@ impl Steward {
             alarms: &status.alarms,
             list,
             comparison: comparison.as_ref(),
-            disks_are_short: upkeep::disks_are_short(list, &stores),
+            disks_are_short: disks_are_short(list, &stores),
             has_3_5: versions.pods.values().any(|it| *it < Version::new(3, 6, 0)),
         });
         if !calls.is_empty() {
@@ -165,7 +177,7 @@ impl Steward {
         };
         let verdict = Rules::STRICT.steward(&seen);
         if comparison.is_none() && self.should_compare(verdict, status) {
-            self.comparer.compare(node, list, &reports).await;
+            self.comparer.compare(local, list, &reports).await;
             self.compared_at = Some(now);
             return Ok(Outcome::Took);
         }
@@ -173,9 +185,9 @@ impl Steward {
             Ok(step) => step,
             Err(wait) => {
                 if seen.needs_an_entry()
-                    && self.stirred_at.is_none_or(|at| now - at > BETWEEN_STIRS)
+                    && self.padded_at.is_none_or(|at| now - at > BETWEEN_PADDINGS)
                 {
-                    self.stirred_at = Some(now);
+                    self.padded_at = Some(now);
                     run.api.pad_log(1).await;
                 }
                 let roster = list
@@ -184,11 +196,11 @@ impl Steward {
                 let Some(roster) = roster else {
                     return Ok(Outcome::Waits(wait));
                 };
-                let auth_advice = self.auth.follow(node, &run, roster.auth).await?;
+                let auth_advice = self.auth.follow(local, &run, roster.auth).await?;
                 if wait != Wait::Settled {
                     return Ok(Outcome::Waits(wait));
                 }
-                let seen = chores::Seen {
+                let seen = upkeep::Seen {
                     status,
                     roster,
                     list,
@@ -196,13 +208,13 @@ impl Steward {
                     stores: &stores,
                 };
                 // Nobody calls when a follower mounts the roster that the leader already has.
-                let is_ahead = node
+                let is_ahead = local
                     .roster()
                     .is_some_and(|own| own.generation >= roster.generation && !own.matches(roster));
-                return Ok(match self.chores.next(node, &run, &seen).await? {
+                return Ok(match self.upkeep.next(local, &run, &seen).await? {
                     None => Outcome::Took,
-                    Some(upkeep::Wait::Settled) if is_ahead => Outcome::Waits(Wait::NoAgreedRoster),
-                    Some(wait @ upkeep::Wait::Settled) => {
+                    Some(UpkeepWait::Settled) if is_ahead => Outcome::Waits(Wait::NoAgreedRoster),
+                    Some(wait @ UpkeepWait::Settled) => {
                         auth_advice.map_or(Outcome::Idle(wait), Outcome::AuthBlocked)
                     }
                     Some(wait) => Outcome::Idle(wait),
@@ -214,7 +226,7 @@ impl Steward {
             && versions
                 .pods
                 .get(&pod)
-                .is_some_and(|it| *it < node.version.minor_only())
+                .is_some_and(|it| *it < local.version.minor_only())
             && status.commit < run.log_limits.catchup_entries + 2 * PADDING as u64
         {
             anyhow::ensure!(
@@ -223,14 +235,14 @@ impl Steward {
             );
             return Ok(Outcome::Took);
         }
-        take(node, &run, step, list, &pods)
+        take(local, &run, step, list, &pods)
             .await
             .with_context(|| format!("cannot {step} yet"))?;
         tracing::info!(%step, "the steward took a step");
-        node.steps.count(step);
-        node.state().steward_waiting = None;
+        local.steps.count(step);
+        local.stewardship.send_modify(|it| it.waiting = None);
         self.joins.record(step, list, now);
-        self.has_news = true;
+        self.took_a_step = true;
         Ok(Outcome::Took)
     }
 
@@ -245,19 +257,19 @@ impl Steward {
     }
 }
 
-async fn take(node: &Node, run: &Run, step: Step, list: &MemberList, pods: &Pods) -> Result<()> {
+async fn take(local: &Local, run: &Run, step: Step, list: &MemberList, pods: &Pods) -> Result<()> {
     let change = async |api: &Api| match step {
         Step::Remove { member, .. } => api.remove(member).await,
         Step::Promote(member) => api.promote(member).await,
         Step::Add(pod) => {
-            api.add_learner(&flags::peer_url(&node.options, &node.names, pod))
+            api.add_learner(&flags::peer_url(&local.options, &local.names, pod))
                 .await
         }
         Step::HandOver { to } => api.move_leader(to).await,
         Step::Downgrade(call) => api.downgrade(call).await,
     };
     let refusal = match change(&run.api).await {
-        Err(refusal) if refusal.to_string().contains("unhealthy cluster") => refusal,
+        Err(refusal) if Kind::of(&refusal) == Some(Kind::UnhealthyCluster) => refusal,
         outcome => return outcome,
     };
     // A late dial timeout to a peer's old address can leave the leader counting a healthy voter
@@ -270,9 +282,9 @@ async fn take(node: &Node, run: &Run, step: Step, list: &MemberList, pods: &Pods
         .healthy_voters(pods)
         .filter(|voter| Some(voter.id) != leaving)
         .filter_map(|voter| voter.pod);
-    for pod in others.filter(|pod| *pod != node.names.me) {
-        match change(&voter_api(node, run, pod).await?).await {
-            Err(again) if again.to_string().contains("unhealthy cluster") => {}
+    for pod in others.filter(|pod| *pod != local.names.me) {
+        match change(&voter_api(local, run, pod).await?).await {
+            Err(again) if Kind::of(&again) == Some(Kind::UnhealthyCluster) => {}
             // After anything but a clear refusal, the observation is too old to act on.
             outcome => return outcome,
         }
@@ -280,12 +292,12 @@ async fn take(node: &Node, run: &Run, step: Step, list: &MemberList, pods: &Pods
     Err(refusal)
 }
 
-async fn voter_api(node: &Node, run: &Run, pod: Ordinal) -> Result<Api> {
-    let address = node.peers.address(pod)?;
+async fn voter_api(local: &Local, run: &Run, pod: Ordinal) -> Result<Api> {
+    let address = local.peers.address(pod)?;
     Api::open(
-        &node.secrets,
+        &local.secrets,
         run.loaded.token_key.clone(),
-        &node.names,
+        &local.names,
         pod,
         address,
     )

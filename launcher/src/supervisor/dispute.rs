@@ -7,22 +7,22 @@ use membership::alarms;
 use super::Supervisor;
 use crate::comparison::set_alarms;
 use crate::etcd::flags::StartCheck;
-use crate::node::Run;
+use crate::local::Run;
 use crate::peers::Wake;
 
 impl Supervisor<'_> {
     pub(super) async fn settle_dispute(&mut self, run: &Run) -> Result<()> {
-        let node = self.node;
-        let pulse = node.pulse().await;
-        let (Some(list), Some(status)) = (node.home_list(&pulse), &pulse.status) else {
+        let local = self.local;
+        let health = local.health().await;
+        let (Some(list), Some(status)) = (local.home_list(&health), &health.status) else {
             return Ok(());
         };
         let voters = list.voters().filter_map(|voter| voter.pod);
-        let mut reports = node.peers.survey(voters, Wake::Nobody).await.reports;
-        reports.insert(node.names.me, node.report_of(&pulse));
+        let mut reports = local.peers.survey(voters, Wake::Nobody).await.reports;
+        reports.insert(local.names.me, local.report_of(&health));
         let comparison = match self.comparer.current(list, &reports) {
             Some(comparison) => comparison,
-            None => self.comparer.compare(node, list, &reports).await,
+            None => self.comparer.compare(local, list, &reports).await,
         };
         // The alarms are how the steward hears of it.
         set_alarms(run, &alarms::blame(comparison, &status.alarms)).await?;

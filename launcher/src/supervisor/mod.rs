@@ -10,13 +10,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use membership::start::{self, Step, Wait};
+use membership::start::{self, Meanwhile, Step, Wait};
 use membership::{Damage, MemberList, Rules, Volume};
 
 use crate::comparison::Comparer;
 use crate::etcd::flags::{Bootstrap, StartCheck};
-use crate::node::{Node, random_token};
-use crate::pace::{Pace, Woken, doze};
+use crate::local::{Local, random_token};
+use crate::pace::{Pace, Woken, sleep_or_wake};
 use crate::peers::Wake;
 use crate::{found, raft_log};
 use outside::Outside;
@@ -29,7 +29,7 @@ const SERVING: Duration = Duration::from_secs(5);
 const FIRST_SURVEY: Duration = Duration::from_millis(300);
 
 struct Supervisor<'a> {
-    node: &'a Arc<Node>,
+    local: &'a Arc<Local>,
     started_at: Instant,
     /// etcd is not started before this.
     not_before: Instant,
@@ -48,9 +48,9 @@ struct Supervisor<'a> {
 }
 
 /// Returns only on a fault that no retry can cure.
-pub async fn supervise(node: &Arc<Node>) -> anyhow::Error {
+pub async fn supervise(local: &Arc<Local>) -> anyhow::Error {
     let mut supervisor = Supervisor {
-        node,
+        local,
         started_at: Instant::now(),
         not_before: Instant::now(),
         restart_pace: Pace::new(Duration::from_millis(200), Duration::from_secs(15)),
@@ -62,10 +62,10 @@ pub async fn supervise(node: &Arc<Node>) -> anyhow::Error {
         comparer: Comparer::default(),
         has_faulted: false,
     };
-    let size = node.roster().map_or(0, |roster| roster.size);
+    let size = local.roster().map_or(0, |roster| roster.size);
     let _ = tokio::time::timeout(
         FIRST_SURVEY,
-        node.peers.survey(node.peers.known(size), Wake::Nobody),
+        local.peers.survey(local.peers.known(size), Wake::Nobody),
     )
     .await;
 
@@ -74,11 +74,11 @@ pub async fn supervise(node: &Arc<Node>) -> anyhow::Error {
         if let Err(fatal) = supervisor.reap().await {
             return fatal;
         }
-        let was_running = node.running().is_some();
+        let was_running = local.running().is_some();
         if let Err(cause) = supervisor.turn().await {
             supervisor.explain(Some(format!("{cause:#}")), "");
         }
-        let run = node.state().run.clone();
+        let run = local.run.borrow().clone();
         let ended = async {
             match &run {
                 Some(run) => drop(run.process.ended().await),
@@ -94,8 +94,8 @@ pub async fn supervise(node: &Arc<Node>) -> anyhow::Error {
             pace.pause()
         };
         tokio::select! {
-            woken = doze(pause, &node.supervisor_bell) => if woken == Woken::ByBell { pace.reset() },
-            () = node.peers.restore_bell.notified() => pace.reset(),
+            woken = sleep_or_wake(pause, &local.wake_supervisor) => if woken == Woken::Early { pace.reset() },
+            () = local.peers.wake_restore.notified() => pace.reset(),
             () = ended => pace.reset(),
         }
     }
@@ -104,25 +104,25 @@ pub async fn supervise(node: &Arc<Node>) -> anyhow::Error {
 impl Supervisor<'_> {
     /// Observe, decide, act.
     async fn turn(&mut self) -> Result<()> {
-        let node = self.node;
+        let local = self.local;
         self.at_rest = false;
-        crate::restore::tend(node);
-        let (volume, unusable) = node.volume();
-        let (prepared, roster) = (node.disk.prepared(), node.roster());
-        let is_replaced = (volume.cluster()).is_some_and(|it| node.peers.replaced().contains(&it));
+        crate::restore::housekeeping(local);
+        let (volume, unusable) = local.volume();
+        let (prepared, roster) = (local.disk.prepared(), local.roster());
+        let is_replaced = (volume.cluster()).is_some_and(|it| local.peers.replaced().contains(&it));
         if is_replaced {
             // The rule says so too, but only after a look at peers that may be slow to answer.
             self.stop_etcd("a restore has replaced its cluster").await;
         }
-        let run = node.running();
+        let run = local.running();
         let mut own_list = None;
         match (volume, &run) {
             // The first start is under way.
             (Volume::Empty, Some(_)) if prepared.is_none() => return Ok(()),
-            (Volume::Empty, None) => node.state().damage = None,
+            (Volume::Empty, None) => local.diagnosis.send_modify(|it| it.damage = None),
             (Volume::Member(_), Some(run)) => {
-                node.disk.end_first_start()?;
-                if node
+                local.disk.end_first_start()?;
+                if local
                     .secrets
                     .snapshot()
                     .is_ok_and(|mounted| run.loaded.is_locked_out_by(&mounted))
@@ -134,7 +134,7 @@ impl Supervisor<'_> {
                 if run.is_disputed {
                     self.settle_dispute(run).await?;
                 }
-                own_list = node.home_list(&node.recent_pulse().await).cloned();
+                own_list = local.home_list(&local.recent_health().await).cloned();
             }
             (
                 Volume::Damaged {
@@ -158,18 +158,18 @@ impl Supervisor<'_> {
             _ => self.look_outside(volume, roster.as_ref()).await,
         };
         self.make_room(own_list.is_some() || outside.list.is_some())?;
-        let told_to_found = node.state().told_to_found;
+        let told_to_found = *local.told_to_found.borrow();
         let decision = Rules::STRICT.start(&start::Observation {
-            me: node.names.me,
+            me: local.names.me,
             volume,
             is_copy,
             prepared: prepared.as_ref(),
             roster: roster.as_ref(),
-            replaced: &node.peers.replaced(),
+            replaced: &local.peers.replaced(),
             peers: &outside.survey.pods(),
             list: outside.list.as_ref().or(own_list.as_ref()),
             views: &outside.views,
-            recognized: outside.survey.recognizes(node.names.me, &node.instance),
+            recognized: outside.survey.recognizes(local.names.me, &local.instance),
             told_to_found: told_to_found.is_some_and(|at| at.elapsed() < found::ORDER_LASTS),
         });
 
@@ -187,7 +187,7 @@ impl Supervisor<'_> {
             Err(wait) => {
                 let (text, cause) = match wait {
                     Wait::Unusable => (unusable.map(|(_, cause)| format!("{wait}: {cause}")), None),
-                    Wait::NoRoster => (node.roster_problem(), None),
+                    Wait::NoRoster => (local.roster_problem(), None),
                     Wait::Silent(pod) => (None, outside.survey.silent.get(&pod)),
                     _ => (None, None),
                 };
@@ -201,7 +201,7 @@ impl Supervisor<'_> {
     }
 
     async fn take(&mut self, step: Step, volume: Volume, list: Option<&MemberList>) -> Result<()> {
-        let disk = &self.node.disk;
+        let disk = &self.local.disk;
         match step {
             Step::SetAside => {
                 self.stop_etcd("the cluster has gone on without this member")
@@ -215,26 +215,26 @@ impl Supervisor<'_> {
                 Ok(())
             }
             Step::Keep => self.keep(volume).await,
-            Step::Salvage => self.salvage().await,
+            Step::Recover => self.recover().await,
             Step::Adopt => self.adopt().await,
             Step::Discard => {
-                disk.clear_workshop()?;
+                disk.clear_staging()?;
                 tracing::info!(
                     "deleted the data that was prepared for a restore, which is called off"
                 );
-                self.node.supervisor_bell.notify_one();
+                self.local.wake_supervisor.notify_one();
                 Ok(())
             }
             _ if !self.may_start() => Ok(()),
             Step::Run => {
-                if let Err(cause) = raft_log::trim_if_full(self.node).await {
+                if let Err(cause) = raft_log::trim_if_full(self.local).await {
                     tracing::warn!(cause = format!("{cause:#}"), "did not trim the log");
                 }
                 self.start_etcd(Bootstrap::Never).await
             }
             Step::Found => {
                 let token = random_token()?;
-                self.node.state().told_to_found = None;
+                self.local.told_to_found.send_replace(None);
                 disk.begin(None)?;
                 tracing::info!("founding a new cluster");
                 self.start_etcd(Bootstrap::Found { token: &token }).await
@@ -249,25 +249,16 @@ impl Supervisor<'_> {
     }
 
     async fn wait(&mut self, wait: Wait) -> Result<()> {
-        match wait {
-            Wait::ForeignData { .. } => self.stop_etcd("its data is another cluster's").await,
-            Wait::Salvaged | Wait::OldMemberRuns(_) | Wait::Replaced(_) => {
-                self.stop_etcd("a restore is under way").await;
-            }
-            Wait::Misplaced(_) => {
-                self.misplaced = true;
-                self.stop_etcd("its data is another pod's").await;
-            }
-            // Only etcd's verdict is doubted, not what the volume shows. A rolled-back member is
-            // not tried: under a new leader it would rejoin, having forgotten its votes.
-            Wait::DamagedAndListed(damage) | Wait::DamagedWithoutQuorum(damage)
-                if damage != Damage::RolledBack
-                    && self.may_start()
-                    && matches!(self.node.disk.inspect(), Ok(Volume::Member(_))) =>
+        self.misplaced |= matches!(wait, Wait::Misplaced(_));
+        match wait.meanwhile() {
+            Meanwhile::Stop => self.stop_etcd(&wait.to_string()).await,
+            Meanwhile::Retry
+                if self.may_start()
+                    && matches!(self.local.disk.inspect(), Ok(Volume::Member(_))) =>
             {
                 self.start_etcd(Bootstrap::Never).await?;
             }
-            _ => {}
+            Meanwhile::Retry | Meanwhile::Leave => {}
         }
         Ok(())
     }
@@ -275,21 +266,21 @@ impl Supervisor<'_> {
     /// Whether the volume's member has a peer URL that names no pod of this StatefulSet. Such a
     /// member's etcd never runs, so the list in its database is what a recovery goes by.
     fn notice_copy(&self, volume: Volume) -> bool {
-        let node = self.node;
+        let local = self.local;
         let copied = volume.identity().and_then(|held| {
-            let list = node.disk.members(held.cluster, &node.names)?;
+            let list = local.disk.members(held.cluster, &local.names)?;
             let own = list.get(held.member).filter(|own| own.pod.is_none())?;
             Some((own.peer_urls.join(", "), list))
         });
         let (copy_of, view) = copied.unzip();
-        let mut state = node.state();
-        state.view = view.or(state.view.take());
-        state.copy_of = copy_of;
-        state.copy_of.is_some()
+        let is_copy = copy_of.is_some();
+        (local.diagnosis).send_modify(|it| it.view = view.or(it.view.take()));
+        local.supervision.send_modify(|it| it.copy_of = copy_of);
+        is_copy
     }
 
     fn make_room(&self, has_quorum: bool) -> Result<()> {
-        let (disk, replaced) = (&self.node.disk, self.node.peers.replaced());
+        let (disk, replaced) = (&self.local.disk, self.local.peers.replaced());
         if !replaced.is_empty() {
             disk.keep_copy(&replaced)?;
         }
@@ -306,6 +297,8 @@ impl Supervisor<'_> {
         if let Some(text) = waiting.as_ref().filter(|text| self.repeats.admit(text)) {
             tracing::info!(cause = (!cause.is_empty()).then_some(cause), "{text}");
         }
-        self.node.state().waiting = waiting;
+        self.local
+            .supervision
+            .send_modify(|it| it.waiting = waiting);
     }
 }

@@ -23,9 +23,9 @@ impl Supervisor<'_> {
         volume: Volume,
         roster: Option<&Roster>,
     ) -> Outside {
-        let (node, peers) = (self.node, &self.node.peers);
+        let (local, peers) = (self.local, &self.local.peers);
         // Without a controller's seed order or a pin, data may sit in pods beyond the size.
-        let may_found = volume == Volume::Empty && node.names.me == SEED;
+        let may_found = volume == Volume::Empty && local.names.me == SEED;
         let count = match roster {
             Some(roster) if may_found && roster.seed.is_none() && roster.cluster_id.is_none() => {
                 MAX_SIZE
@@ -44,13 +44,13 @@ impl Supervisor<'_> {
         match &list {
             Some(list)
                 if volume == Volume::Empty
-                    && list.at(node.names.me).is_some_and(|slot| slot.is_vacant()) =>
+                    && list.at(local.names.me).is_some_and(|slot| slot.is_vacant()) =>
             {
                 let others = list
                     .members
                     .iter()
                     .filter_map(|member| member.pod)
-                    .filter(|pod| *pod != node.names.me);
+                    .filter(|pod| *pod != local.names.me);
                 views.extend(
                     join_all(others.map(|pod| peers.view(pod)))
                         .await
@@ -59,7 +59,7 @@ impl Supervisor<'_> {
                 );
             }
             Some(_) => {}
-            None => self.read_remains(volume).await,
+            None => self.read_local_state(volume).await,
         }
         Outside {
             survey,
@@ -69,32 +69,33 @@ impl Supervisor<'_> {
     }
 
     /// Without a quorum, these show which member a recovery should start from.
-    async fn read_remains(&mut self, volume: Volume) {
-        let node = self.node;
+    async fn read_local_state(&mut self, volume: Volume) {
+        let local = self.local;
         let is_old = |at: Instant| at.elapsed() > Duration::from_secs(5);
         let is_due = self.index_read_at.is_none_or(is_old);
         if volume.identity().is_none() {
-            node.state().log = None;
-        } else if is_due || node.state().log.is_none() {
+            local.diagnosis.send_modify(|it| it.log = None);
+        } else if is_due || local.diagnosis.borrow().log.is_none() {
             self.read_log_end().await;
         }
-        let is_copy = node.state().copy_of.is_some();
-        if !is_copy && (is_due || node.state().view.is_none()) {
-            let view = match node.running() {
-                Some(_) => node.peers.view(node.names.me).await.ok(),
+        let is_copy = local.supervision.borrow().copy_of.is_some();
+        if !is_copy && (is_due || local.diagnosis.borrow().view.is_none()) {
+            let view = match local.running() {
+                Some(_) => local.peers.view(local.names.me).await.ok(),
                 None => None,
             };
-            node.state().view = view.filter(|view| !view.members.is_empty());
+            let view = view.filter(|view| !view.members.is_empty());
+            local.diagnosis.send_modify(|it| it.view = view);
         }
     }
 
     async fn read_log_end(&mut self) {
-        let disk = Disk::new(self.node.options.volume.clone());
+        let disk = Disk::new(self.local.options.volume.clone());
         let log = tokio::task::spawn_blocking(move || disk.log_end())
             .await
             .ok()
             .flatten();
-        self.node.state().log = log;
+        self.local.diagnosis.send_modify(|it| it.log = log);
         self.index_read_at = Some(Instant::now());
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use crate::node::{Node, Run};
+use crate::local::{Local, Run};
 
 /// An entry that is not in the snapshot follows it at once.
 const GRACE: Duration = Duration::from_millis(400);
@@ -15,18 +15,18 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
 /// A restart reads the whole database, and with a larger one may take longer than the wait.
 const LARGEST_DATABASE: u64 = 64 << 20;
 
-/// Attends a learner's first run, and may stop it. The supervisor then starts the next.
-pub async fn restart_if_lost(node: Arc<Node>, run: Arc<Run>) {
+/// Follows a learner's first run, and may stop it. The supervisor then starts the next.
+pub async fn restart_if_lost(local: Arc<Local>, run: Arc<Run>) {
     let served = async {
-        while !node.state().has_served && !run.process.has_ended() {
+        while !*run.has_served.borrow() && !run.process.has_ended() {
             sleep(BETWEEN_LOOKS).await;
-            node.pulse().await;
+            local.health().await;
         }
     };
     if run.process.loads_a_snapshot().await
-        && node.disk.database_bytes() <= LARGEST_DATABASE
+        && local.disk.database_bytes() <= LARGEST_DATABASE
         && timeout(GRACE, served).await.is_err()
-        && !node.state().has_served
+        && !*run.has_served.borrow()
     {
         tracing::info!("restarting the learner, which has missed its own name in a snapshot");
         run.process.stop().await;

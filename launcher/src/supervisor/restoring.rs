@@ -10,21 +10,21 @@ use crate::etcd::flags::StartCheck;
 use crate::restore::Attempt;
 
 impl Supervisor<'_> {
-    pub(super) async fn salvage(&mut self) -> Result<()> {
-        let Some(attempt) = Attempt::when_due(self.node, Source::Survivor) else {
+    pub(super) async fn recover(&mut self) -> Result<()> {
+        let Some(attempt) = Attempt::when_due(self.local, Source::Survivor) else {
             return Ok(());
         };
         self.stop_etcd("its data is copied for a recovery").await;
-        attempt.salvage().await;
+        attempt.recover().await;
         Ok(())
     }
 
     pub(super) async fn keep(&mut self, volume: Volume) -> Result<()> {
         self.stop_etcd("a restore has replaced its cluster").await;
-        let last = || self.node.roster()?.replaced.last().copied();
+        let last = || self.local.roster()?.replaced.last().copied();
         if volume != Volume::Empty {
             let cluster = volume.cluster().or_else(last);
-            let path = (self.node.disk).keep(cluster.context("the volume holds unknown data")?)?;
+            let path = (self.local.disk).keep(cluster.context("the volume holds unknown data")?)?;
             tracing::warn!(path = %path.display(), "set the replaced cluster's data aside");
         }
         self.start_over();
@@ -34,22 +34,22 @@ impl Supervisor<'_> {
     pub(super) async fn adopt(&mut self) -> Result<()> {
         self.stop_etcd("a restore has replaced its cluster").await;
         // A joiner's first start may have written something since the rule was asked.
-        match self.node.volume().0 {
+        match self.local.volume().0 {
             Volume::Unusable | Volume::Unknown => return Ok(()),
             volume => self.keep(volume).await?,
         }
-        self.node.disk.adopt()?;
+        self.local.disk.adopt()?;
         tracing::info!("put the restored data in place");
         Ok(())
     }
 
     /// Forgets what was known of data that is gone.
     pub(super) fn start_over(&mut self) {
-        let mut state = self.node.state();
-        (state.damage, state.log, state.view, state.copy_of) = (None, None, None, None);
+        (self.local.diagnosis).send_modify(|it| (it.damage, it.log, it.view) = (None, None, None));
+        self.local.supervision.send_modify(|it| it.copy_of = None);
+        self.local.defragmentation.send_modify(|it| it.after = None);
         (self.check, self.has_faulted) = (StartCheck::On, false);
-        state.defragmented_after = None;
         self.not_before = Instant::now();
-        self.node.supervisor_bell.notify_one();
+        self.local.wake_supervisor.notify_one();
     }
 }

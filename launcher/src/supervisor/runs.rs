@@ -14,7 +14,7 @@ use crate::etcd::diagnosis::{Cause, Ending};
 use crate::etcd::flags::{self, Bootstrap, StartCheck};
 use crate::etcd::limits;
 use crate::etcd::process::Process;
-use crate::node::{Node, Run};
+use crate::local::{Local, Run};
 use crate::volume::Disk;
 
 /// A run that lasted this long starts the restart backoff over.
@@ -26,18 +26,18 @@ const DAMAGE_PAUSE: Duration = Duration::from_secs(15);
 impl Supervisor<'_> {
     /// An etcd that has ended but has not been reaped may have found damage.
     pub(super) fn may_start(&self) -> bool {
-        self.node.state().run.is_none() && Instant::now() >= self.not_before
+        self.local.run.borrow().is_none() && Instant::now() >= self.not_before
     }
 
     pub(super) async fn start_etcd(&mut self, bootstrap: Bootstrap<'_>) -> Result<()> {
-        let Node {
+        let Local {
             options,
             names,
             secrets,
             disk,
             version,
             ..
-        } = &**self.node;
+        } = &**self.local;
         let loaded = secrets.snapshot()?;
         let api = Api::open(
             secrets,
@@ -49,7 +49,7 @@ impl Supervisor<'_> {
         .await?;
         let (given, disk_bytes) = (&options.etcd_flags, disk.total_bytes()?);
         let quota = defaults::quota(given, disk_bytes);
-        let asked = self.node.roster().and_then(|roster| roster.volume_bytes);
+        let asked = self.local.roster().and_then(|roster| roster.volume_bytes);
         let volume_bytes = asked.map_or(disk_bytes, |asked| asked.min(disk_bytes));
         let log_limits = LogLimits::new(given, volume_bytes, limits::memory());
         let is_joining = matches!(bootstrap, Bootstrap::Join { .. });
@@ -77,33 +77,34 @@ impl Supervisor<'_> {
             quota,
             log_limits,
             is_disputed,
+            has_served: Default::default(),
+            last_health: Default::default(),
         });
         if is_joining {
-            tokio::spawn(publishing::restart_if_lost(self.node.clone(), run.clone()));
+            tokio::spawn(publishing::restart_if_lost(self.local.clone(), run.clone()));
         }
-        let mut state = self.node.state();
-        (state.run, state.has_served, state.last_pulse) = (Some(run), false, None);
+        self.local.run.send_replace(Some(run));
         Ok(())
     }
 
     pub(super) async fn stop_etcd(&mut self, reason: &str) {
-        let run = self.node.state().run.clone();
+        let run = self.local.run.borrow().clone();
         if let Some(run) = run {
             tracing::warn!(reason, "stopping etcd");
             run.process.stop().await;
-            self.node.state().run = None;
+            self.local.run.send_replace(None);
         }
     }
 
     /// etcd's last words count as damage only if the volume bears them out.
     async fn check_verdict(&mut self, cause: Cause) -> Cause {
-        let node = self.node;
+        let local = self.local;
         let has_faulted = std::mem::replace(&mut self.has_faulted, cause == Cause::MemoryFault);
         match cause {
             Cause::Damage(Damage::Inconsistent) => return cause,
             Cause::Damage(Damage::TooNew) => {
-                let replaces = |roster| downgrade::replaces_newer_data(&roster, node.version);
-                return if node.roster().is_some_and(replaces) {
+                let replaces = |roster| downgrade::replaces_newer_data(&roster, local.version);
+                return if local.roster().is_some_and(replaces) {
                     cause
                 } else {
                     Cause::Unknown
@@ -113,10 +114,10 @@ impl Supervisor<'_> {
             Cause::BadFlag | Cause::OomKill | Cause::Shortage(_) | Cause::Unknown => return cause,
         }
         // On a full disk a write can be cut short without a word about space.
-        if node.disk.is_full() {
+        if local.disk.is_full() {
             return Cause::Shortage(Fault::DiskFull);
         }
-        let disk = Disk::new(node.options.volume.clone());
+        let disk = Disk::new(local.options.volume.clone());
         match tokio::task::spawn_blocking(move || disk.check_files()).await {
             Ok(Ok(())) if cause != Cause::MemoryFault => cause,
             // An I/O error may have passed. A truncated database makes every start fault.
@@ -132,7 +133,8 @@ impl Supervisor<'_> {
 
     /// Records why etcd ended unasked, and when it may start again.
     pub(super) async fn reap(&mut self) -> Result<()> {
-        let run = self.node.state().run.take_if(|run| run.process.has_ended());
+        let mut run = None;
+        (self.local.run).send_modify(|it| run = it.take_if(|run| run.process.has_ended()));
         let Some(run) = run.filter(|run| !run.process.was_asked_to_stop()) else {
             return Ok(());
         };
@@ -147,29 +149,31 @@ impl Supervisor<'_> {
             self.restart_pace.reset();
         }
         if cause == Cause::Damage(Damage::RolledBack)
-            && let Err(cause) = self.node.disk.mark_rolled_back()
+            && let Err(cause) = self.local.disk.mark_rolled_back()
         {
             tracing::warn!(%cause, "cannot record that the volume was rolled back");
         }
         let mut pause = self.restart_pace.pause();
-        let mut state = self.node.state();
-        state.restarts += 1;
+        let diagnosis = &self.local.diagnosis;
         match cause {
             Cause::BadFlag => {
                 anyhow::bail!("etcd refuses its flags: {}", fatal_line.unwrap_or(status))
             }
-            Cause::OomKill => {
-                (state.oom_kills, state.fault) = (state.oom_kills + 1, Some(Fault::OutOfMemory))
-            }
-            Cause::Shortage(fault) => state.fault = Some(fault),
+            Cause::OomKill => diagnosis.send_modify(|it| it.fault = Some(Fault::OutOfMemory)),
+            Cause::Shortage(fault) => diagnosis.send_modify(|it| it.fault = Some(fault)),
             Cause::Damage(Damage::Inconsistent) => self.check = StartCheck::Disputed,
             Cause::Damage(damage) => {
-                (state.damage, pause) = (Some(damage), pause.max(DAMAGE_PAUSE))
+                diagnosis.send_modify(|it| it.damage = Some(damage));
+                pause = pause.max(DAMAGE_PAUSE);
             }
             Cause::MemoryFault | Cause::Unknown => {}
         }
         tracing::warn!(status, cause = fatal_line, verdict = ?cause, pause = ?pause, "etcd has exited");
-        state.last_fatal = fatal_line.or(state.last_fatal.take());
+        self.local.supervision.send_modify(|it| {
+            it.restarts += 1;
+            it.oom_kills += u32::from(cause == Cause::OomKill);
+            it.last_fatal = fatal_line.or(it.last_fatal.take());
+        });
         self.not_before = Instant::now() + pause;
         Ok(())
     }

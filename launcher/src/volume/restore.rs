@@ -14,7 +14,7 @@ use super::{Disk, Extent, Result, bytes_under, failed, remove_tree, tail, wal};
 const KEPT: &str = "replaced-";
 const VERSION: u32 = 1;
 
-/// Written last: without it, whatever the workshop holds is rubbish.
+/// Written last: without it, whatever the staging directory holds is rubbish.
 #[derive(Serialize, Deserialize)]
 struct Seal {
     version: u32,
@@ -24,7 +24,7 @@ struct Seal {
 
 impl Disk {
     /// Where a new cluster's data is made. Its `data` is what becomes the volume's.
-    pub fn workshop(&self) -> Disk {
+    pub fn staging(&self) -> Disk {
         Disk::new(self.root.join("restore"))
     }
 
@@ -33,36 +33,36 @@ impl Disk {
     }
 
     pub fn prepared(&self) -> Option<Prepared> {
-        let workshop = self.workshop();
-        let seal: Seal = serde_json::from_slice(&fs::read(workshop.path("prepared")).ok()?).ok()?;
-        (seal.version == VERSION && workshop.data().exists()).then_some(seal.prepared)
+        let staging = self.staging();
+        let seal: Seal = serde_json::from_slice(&fs::read(staging.path("prepared")).ok()?).ok()?;
+        (seal.version == VERSION && staging.data().exists()).then_some(seal.prepared)
     }
 
     /// The seal goes first, so that no half-deleted data counts as prepared.
-    pub fn clear_workshop(&self) -> Result<()> {
-        let workshop = self.workshop();
-        let seal = workshop.path("prepared");
+    pub fn clear_staging(&self) -> Result<()> {
+        let staging = self.staging();
+        let seal = staging.path("prepared");
         if super::if_present(fs::remove_file(&seal), "removing", &seal)?.is_some() {
-            workshop.sync()?;
+            staging.sync()?;
         }
-        remove_tree(&workshop.root)
+        remove_tree(&staging.root)
     }
 
     /// Deletes what an attempt has left that was cut short. None may be under way.
-    pub fn sweep_workshop(&self) -> Result<()> {
-        let workshop = self.workshop();
+    pub fn sweep_staging(&self) -> Result<()> {
+        let staging = self.staging();
         let is_there = |path: PathBuf| path.try_exists().map_err(failed("reading", &path));
-        if is_there(workshop.path("prepared"))? && is_there(workshop.data())? {
+        if is_there(staging.path("prepared"))? && is_there(staging.data())? {
             return Ok(());
         }
-        self.clear_workshop()
+        self.clear_staging()
     }
 
-    pub fn open_workshop(&self) -> Result<Disk> {
-        let workshop = self.workshop();
-        self.clear_workshop()?;
-        fs::create_dir(&workshop.root).map_err(failed("creating", &workshop.root))?;
-        Ok(workshop)
+    pub fn open_staging(&self) -> Result<Disk> {
+        let staging = self.staging();
+        self.clear_staging()?;
+        fs::create_dir(&staging.root).map_err(failed("creating", &staging.root))?;
+        Ok(staging)
     }
 
     /// Copies this member's data into `scratch`, with every entry of its log marked as committed.
@@ -97,11 +97,11 @@ impl Disk {
         copy().map_err(failed("copying", &self.data()))
     }
 
-    /// Declares the workshop's data complete.
+    /// Declares the staging directory's data complete.
     pub fn seal(&self, order: &str, origin: Option<String>) -> Result<Prepared> {
-        let workshop = self.workshop();
-        let (data, draft) = (workshop.data(), workshop.path("draft"));
-        let Volume::Member(identity) = workshop.inspect()? else {
+        let staging = self.staging();
+        let (data, draft) = (staging.data(), staging.path("draft"));
+        let Volume::Member(identity) = staging.inspect()? else {
             let cause = io::Error::other("it is no intact member's");
             return Err(failed("checking", &data)(cause));
         };
@@ -117,10 +117,10 @@ impl Disk {
             fs::write(&draft, serde_json::to_vec(&seal)?)?;
             sync_tree(&draft)?;
             sync_tree(&data)?;
-            fs::rename(&draft, workshop.path("prepared"))
+            fs::rename(&draft, staging.path("prepared"))
         })();
         written.map_err(failed("sealing", &data))?;
-        workshop.sync()?;
+        staging.sync()?;
         self.sync().map(|()| seal.prepared)
     }
 
@@ -164,10 +164,10 @@ impl Disk {
         }
         remove_tree(&self.data())?;
         self.end_first_start()?;
-        let prepared = self.workshop().data();
+        let prepared = self.staging().data();
         fs::rename(&prepared, self.data()).map_err(failed("moving", &prepared))?;
         self.sync()?;
-        self.clear_workshop()
+        self.clear_staging()
     }
 
     fn kept(&self) -> impl Iterator<Item = PathBuf> {

@@ -231,7 +231,7 @@ fn a_rollback_is_remembered_by_the_data_and_goes_aside_with_it() {
 const OLD: ClusterId = ClusterId(0xabc);
 const SEAL: &[u8] = br#"{"version":1,"order":"a-2","cluster":"5f3c09a1b2d4e6f7"}"#;
 
-fn with_workshop(mount: Mount) -> Mount {
+fn with_staging(mount: Mount) -> Mount {
     mount.write(&format!("restore/{LOG}"), &used());
     mount.write(&format!("restore/{DATABASE}"), b"restored");
     mount
@@ -239,14 +239,14 @@ fn with_workshop(mount: Mount) -> Mount {
 
 #[test]
 fn data_is_prepared_only_once_it_is_sealed() {
-    let mount = with_workshop(Mount::of_member());
+    let mount = with_staging(Mount::of_member());
     assert_eq!(mount.disk.prepared(), None);
-    mount.disk.sweep_workshop().unwrap();
+    mount.disk.sweep_staging().unwrap();
     assert!(!mount.path("restore").exists());
 
-    let mount = with_workshop(mount);
+    let mount = with_staging(mount);
     let sealed = mount.disk.seal("a-2", None).unwrap();
-    mount.disk.sweep_workshop().unwrap();
+    mount.disk.sweep_staging().unwrap();
     assert_eq!(
         (sealed.cluster, mount.disk.prepared()),
         (IDENTITY.cluster, Some(sealed))
@@ -255,7 +255,7 @@ fn data_is_prepared_only_once_it_is_sealed() {
 
 #[test]
 fn the_swap_can_be_taken_up_after_each_of_its_steps_and_overwrites_nothing() {
-    let mount = with_workshop(Mount::of_member());
+    let mount = with_staging(Mount::of_member());
     mount.write("restore/prepared", SEAL);
     mount.write(&format!("replaced-{OLD}/member/snap/db"), b"older");
     assert!(mount.disk.adopt().is_err());

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use membership::downgrade::Downgrade;
 use membership::hashes::{Comparison, Hash};
 use membership::{
-    Etcd, MemberList, Ordinal, Roster, Rules, eviction, probes, restore, rollout, size, start,
+    Etcd, MemberList, Ordinal, Roster, Rules, dead_member, probes, restore, rollout, size, start,
     steward, stopping,
 };
 
@@ -18,7 +18,7 @@ impl World {
             ["steward"] => self.steward(),
             ["entry"] => return self.entry().into(),
             ["size"] => self.size(),
-            ["eviction"] => self.eviction(),
+            ["dead_member"] => self.dead_member(),
             ["rollout"] => self.rollout(),
             ["hibernate"] => self.hibernate(),
             ["restore"] => self.restore(),
@@ -63,7 +63,7 @@ impl World {
             let hash = Hash {
                 compacted: 1,
                 revision: 2,
-                value: self.hashes.get(&pod).copied().unwrap_or(0),
+                value: self.hashes.get(&pod).copied().unwrap_or(Some(0))?,
             };
             runs.then_some((voter.id, hash))
         });
@@ -154,9 +154,9 @@ impl World {
         })
     }
 
-    fn eviction(&mut self) -> Result<String, String> {
+    fn dead_member(&mut self) -> Result<String, String> {
         let list = self.list();
-        let seen = eviction::Observation {
+        let seen = dead_member::Observation {
             roster: self.roster.as_ref().unwrap(),
             timeout: self.timeout,
             placements: &self.placements,
@@ -165,11 +165,11 @@ impl World {
             quorum_for: self.quorum_for,
             has_slot: !self.capped,
         };
-        Ok(match Rules::STRICT.eviction(&seen).map_err(words)? {
-            eviction::Step::WriteRoster { roster, change, .. } => {
+        Ok(match Rules::STRICT.dead_member(&seen).map_err(words)? {
+            dead_member::Step::WriteRoster { roster, change, .. } => {
                 format!("{change:?}: {}", describe(self.roster.insert(roster)))
             }
-            delete @ eviction::Step::Delete { .. } => words(delete),
+            delete @ dead_member::Step::Delete { .. } => words(delete),
         })
     }
 
@@ -180,6 +180,8 @@ impl World {
             ephemeral: self.ephemeral,
             deleted_claims: &self.deleted_claims,
             facts: &self.facts,
+            has_template: !self.lacks_template,
+            prepares_downgrade: self.prepares_downgrade,
             pods: &self.pods,
             list: list.as_ref(),
         };
@@ -205,9 +207,10 @@ impl World {
             automatic: self.automatic.then_some("automatic"),
             replicas: self.workload.unwrap().replicas,
             pods: &self.pods,
-            remains: &self.remains,
+            local_state: &self.local_state,
             served: 0,
-            auth: false,
+            auth: self.auth,
+            outdated: &self.outdated,
             seed_is_gone: self.seed_is_gone,
         };
         Ok(match Rules::STRICT.restore(&seen).map_err(words)? {
@@ -231,12 +234,12 @@ impl World {
 }
 
 fn liveness(facts: &[&str]) -> &'static str {
-    let vitals = probes::Vitals {
+    let liveness = probes::Liveness {
         has_served: facts.contains(&"served"),
         answers: facts.contains(&"answers"),
         busy: facts.contains(&"busy"),
     };
-    if vitals.is_stuck() { "fail" } else { "pass" }
+    if liveness.is_stuck() { "fail" } else { "pass" }
 }
 
 fn describe(roster: &Roster) -> String {
@@ -248,7 +251,7 @@ fn describe(roster: &Roster) -> String {
         let switched = if order.switched { ":switched" } else { "" };
         text += &format!(" restore={}{switched}", order.seed);
     }
-    for order in &roster.evictions {
+    for order in &roster.dead_members {
         let member = order.member.map_or("none".into(), |id| id.to_string());
         let out = if order.out { ":out" } else { "" };
         text += &format!(" evict={}:{member}{out}", order.pod);

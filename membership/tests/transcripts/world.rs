@@ -5,14 +5,14 @@ use std::fmt::Debug;
 use std::str::FromStr;
 use std::time::Duration;
 
+use membership::dead_member::Placement;
 use membership::downgrade::Versions;
-use membership::eviction::Placement;
 use membership::restore::Request;
 use membership::rollout::PodFacts;
 use membership::size::Workload;
-use membership::survivor::{LogEnd, Remains};
+use membership::survivor::{LocalState, LogEnd};
 use membership::{
-    ClusterId, Etcd, Eviction, Identity, Member, MemberId, MemberList, Ordinal, Pod, Pods,
+    ClusterId, DeadMember, Etcd, Identity, Member, MemberId, MemberList, Ordinal, Pod, Pods,
     Prepared, Roster, Seed, Volume,
 };
 
@@ -28,7 +28,7 @@ pub struct World {
     pub commit: u64,
     pub stalled: Option<MemberId>,
     pub resting: Vec<Ordinal>,
-    pub hashes: BTreeMap<Ordinal, u32>,
+    pub hashes: BTreeMap<Ordinal, Option<u32>>,
     pub versions: Versions,
     pub is_copy: bool,
     pub told_to_found: bool,
@@ -42,13 +42,17 @@ pub struct World {
     pub capped: bool,
     pub facts: BTreeMap<Ordinal, PodFacts>,
     pub ephemeral: bool,
+    pub auth: bool,
+    pub outdated: Vec<Ordinal>,
+    pub lacks_template: bool,
+    pub prepares_downgrade: bool,
     pub deleted_claims: Vec<Ordinal>,
     pub has_twin: bool,
     pub heard: Vec<ClusterId>,
     pub request: Option<Request>,
     pub automatic: bool,
     pub seed_is_gone: bool,
-    pub remains: BTreeMap<Ordinal, Remains>,
+    pub local_state: BTreeMap<Ordinal, LocalState>,
 }
 
 impl World {
@@ -93,7 +97,7 @@ impl World {
                     peer_urls: Vec::new(),
                 });
             }
-            ["hash", pod, value] => drop(self.hashes.insert(ordinal(pod), parse(value))),
+            ["hash", pod, value] => drop(self.hashes.insert(ordinal(pod), optional(value))),
             ["binary", pods, version] => {
                 (self.versions.pods).extend(ordinals(pods).map(|pod| (pod, parse(version))));
             }
@@ -136,7 +140,7 @@ impl World {
             ["log", pod, index, flags @ ..] => {
                 let (last, members) = (parse(index), self.members.clone());
                 let number = |name| flags.iter().find_map(|it| it.strip_prefix(name).map(parse));
-                let remains = Remains {
+                let local_state = LocalState {
                     log: Some(LogEnd {
                         commit: number("commit=").unwrap_or(last),
                         last,
@@ -148,7 +152,7 @@ impl World {
                     }),
                     was_voter: !flags.contains(&"unlisted"),
                 };
-                self.remains.insert(ordinal(pod), remains);
+                self.local_state.insert(ordinal(pod), local_state);
             }
             ["set", fields @ ..] => fields.iter().for_each(|field| self.set(field)),
             _ => panic!("unknown line: {line:?}"),
@@ -189,10 +193,10 @@ impl World {
                     })
                 }
                 Some(("etcd", version)) => roster.etcd_version = Some(parse(version)),
-                Some(("evict", "none")) => roster.evictions.clear(),
+                Some(("evict", "none")) => roster.dead_members.clear(),
                 Some(("evict", order)) => {
                     let (pod, member) = order.split_once(':').unwrap();
-                    roster.evictions.push(Eviction {
+                    roster.dead_members.push(DeadMember {
                         pod: ordinal(pod),
                         member: optional(member),
                         claim: format!("u{pod}"),
@@ -279,6 +283,10 @@ impl World {
             Some(("capped", answer)) => self.capped = answer == "yes",
             Some(("deletedClaims", "none")) => self.deleted_claims.clear(),
             Some(("deletedClaims", pods)) => self.deleted_claims = ordinals(pods).collect(),
+            Some(("template", state)) => self.lacks_template = state == "pending",
+            Some(("downgrade", state)) => self.prepares_downgrade = state == "preparing",
+            Some(("auth", state)) => self.auth = state == "on",
+            Some(("oldLaunchers", pods)) => self.outdated = ordinals(pods).collect(),
             Some(("ephemeral", answer)) => self.ephemeral = answer == "yes",
             _ => panic!("unknown setting: {field}"),
         }

@@ -1,6 +1,6 @@
 //! Invariant 4 where some copies of the data are corrupt, or are on deleted claims.
 
-use crate::etcd::{Id, List, Role, Seat};
+use crate::etcd::{Entry, Id, List, Role};
 use crate::round::{Phase, Seen};
 use crate::world::{At, Set, World};
 
@@ -16,10 +16,10 @@ fn copies(seen: &Seen, list: List, corrupt: bool) -> Set {
     })
 }
 
-/// With this seat changed, corrupt copies outnumber sound ones, which they did not before.
-pub fn tips_the_balance(seen: &Seen, at: At, seat: Option<Seat>) -> bool {
+/// With this entry changed, corrupt copies outnumber sound ones, which they did not before.
+pub fn tips_the_balance(seen: &Seen, at: At, entry: Option<Entry>) -> bool {
     let are_more = |list| copies(seen, list, true).count() > copies(seen, list, false).count();
-    (seen.list).is_some_and(|(_, list)| !are_more(list) && are_more(list.with(at, seat)))
+    (seen.list).is_some_and(|(_, list)| !are_more(list) && are_more(list.with(at, entry)))
 }
 
 /// A sound voter is removed as inconsistent. That is excused if the corrupt are a majority, or if
@@ -46,13 +46,13 @@ pub fn depends_on_deleted_claims(world: &World, seen: &Seen) -> bool {
 /// A surplus voter with intact data leaves, and most of those that stay are on claims that were
 /// deleted before the roster was written.
 pub fn leaves_it_to_deleted_claims(world: &World, leaving: At, id: Id) -> bool {
-    let Some(sheet) = world.roster.value else {
+    let Some(state) = world.roster.value else {
         return false;
     };
     let was_deleted =
-        |at: &At| (world.host(*at).claim_deleted).is_some_and(|it| it < sheet.generation);
-    leaving >= sheet.size
+        |at: &At| (world.host(*at).claim_deleted).is_some_and(|it| it < state.generation);
+    leaving >= state.size
         && world.role(leaving, id) == Some(Role::Voter)
         && world.serving(leaving).is_some()
-        && (0..sheet.size).filter(was_deleted).count() * 2 >= sheet.size.into()
+        && (0..state.size).filter(was_deleted).count() * 2 >= state.size.into()
 }

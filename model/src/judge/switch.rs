@@ -6,16 +6,16 @@ use super::Invariant;
 use crate::etcd::Role;
 use crate::restore::{Asker, Task};
 use crate::round::{Phase, Report, Seen};
-use crate::world::{Set, Sheet, World, pods};
+use crate::world::{RosterState, Set, World, pods};
 
 /// The order of a roster that replaces the pin of the one before.
-fn switch(before: Option<Sheet>, after: Sheet) -> Option<Task> {
+fn switch(before: Option<RosterState>, after: RosterState) -> Option<Task> {
     (after.task).filter(|task| task.switched && before.is_some_and(|it| it.pin != after.pin))
 }
 
 /// Judges a switch by what was true while its round was reading.
-pub fn decision(seen: &Seen, sheet: Sheet) -> Option<Invariant> {
-    let task = switch(seen.roster.value, sheet).filter(|it| it.source == Source::Survivor)?;
+pub fn decision(seen: &Seen, state: RosterState) -> Option<Invariant> {
+    let task = switch(seen.roster.value, state).filter(|it| it.source == Source::Survivor)?;
     let (old, copy) = (seen.roster.value?.pin?, seen.report(task.seed)?.ready?);
     let reports = pods().filter_map(|at| seen.report(at));
     let mut held = reports.filter(|it| {
@@ -34,8 +34,8 @@ pub fn decision(seen: &Seen, sheet: Sheet) -> Option<Invariant> {
 }
 
 /// Judges a switch by what is true as it lands.
-pub fn landing(world: &World, sheet: Sheet) -> Option<Invariant> {
-    let task = switch(world.roster.value, sheet)?;
+pub fn landing(world: &World, state: RosterState) -> Option<Invariant> {
+    let task = switch(world.roster.value, state)?;
     let is_allowed = match (task.asker, world.pin()) {
         (Asker::User(named), Some(old)) => named == old,
         (Asker::Automatic, Some(old)) => !world.has_intact_quorum(old, Set::NONE),

@@ -1,8 +1,10 @@
 //! Decides whether a member may be replaced, and what is deleted for it.
 
 use anyhow::{Result, bail, ensure};
+use api::Reason;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use membership::{quorum, stopping};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -48,35 +50,32 @@ impl Seen {
         claims.find(|it| name(it).strip_prefix("data-") == Some(pod))
     }
 
-    /// The other voters that serve, and whose volumes nobody is deleting. If the claim of `member`
-    /// is being deleted too, they count while their pods run: one of them has to be the first.
-    fn healthy(&self, list: &[Listed], member: &str) -> Vec<&str> {
-        let is_deleted =
-            |pod: &str| (self.claim(pod)).is_some_and(|it| it.deletion_timestamp.is_some());
+    /// The other pods that serve as voters.
+    fn serving(&self, list: &[Listed]) -> Vec<&str> {
         let is_voter = |id| list.iter().any(|it| it.id == id && !it.is_learner);
-        let healthy = self.answers.iter().filter(|(pod, answer)| {
+        let serving = self.answers.iter().filter(|(_, answer)| {
             (answer.iter()).any(|it| it.is_led_voter() && is_voter(it.header.member_id))
-                && (!is_deleted(pod) || is_deleted(member))
         });
-        healthy.map(|(pod, _)| pod.as_str()).collect()
+        serving.map(|(pod, _)| pod.as_str()).collect()
     }
 }
 
-/// The member counts among the voters, because its removal needs a quorum of the old ones.
 fn keepers(cluster: &Cluster, member: &str, seen: &Seen) -> Result<String> {
     let mut shortfall = match &seen.list {
         None => "no other member is healthy".into(),
         Some(Err(cause)) => format!("the others give no member list: {cause}"),
         Some(Ok(list)) => {
             let voters = list.iter().filter(|it| !it.is_learner).count();
-            let (healthy, quorum) = (seen.healthy(list, member), voters / 2 + 1);
-            if healthy.len() >= quorum {
-                return Ok(listed(healthy));
+            let is_deleted =
+                |pod| (seen.claim(pod)).is_some_and(|it| it.deletion_timestamp.is_some());
+            match stopping::keepers(member, &seen.serving(list), voters, is_deleted) {
+                Ok(keepers) => return Ok(listed(keepers)),
+                Err(too_few) => format!(
+                    "a quorum is {} of {voters} voters, and the healthy others are: {}",
+                    quorum(voters),
+                    listed(too_few)
+                ),
             }
-            let healthy = listed(healthy);
-            format!(
-                "a quorum is {quorum} of {voters} voters, and the healthy others are: {healthy}"
-            )
         }
     };
     for (pod, answer) in &seen.answers {
@@ -107,15 +106,16 @@ pub fn decide(cluster: &Cluster, member: &str, force: bool, seen: &Seen) -> Resu
         "{member} has no volume to delete. See:\n  {}",
         cluster.plugin("status", "")
     );
-    let may_roll = !cluster.is_observed() || cluster.reason("Progressing") == "RollingOut";
+    let may_roll =
+        !cluster.is_observed() || cluster.reason("Progressing") == Some(Reason::RollingOut);
     ensure!(
         !(cluster.spec().storage.ephemeral && may_roll),
         "the pods of {cluster} may be being replaced, and each loses its data then; wait for that"
     );
     let keepers = keepers(cluster, member, seen)?;
 
-    let reason = (cluster.status().member(member)).and_then(|it| it.reason.as_deref());
-    let is_node_down = (seen.is_node_down).unwrap_or(reason == Some("NodeDown"));
+    let reason = (cluster.status().member(member)).and_then(|it| it.reason());
+    let is_node_down = (seen.is_node_down).unwrap_or(reason == Some(Reason::NodeDown));
     if let Some(node) = pod.and_then(members::node) {
         ensure!(
             force || !is_node_down,
@@ -178,7 +178,7 @@ impl Plan {
         pods: &[Pod],
         claims: &[PersistentVolumeClaim],
     ) -> Progress {
-        let news = (cluster.status().member(member)).and_then(|it| it.message.as_deref());
+        let message = (cluster.status().member(member)).and_then(|it| it.message.as_deref());
         Progress::Waiting(match members::find(pods, member) {
             None => "waiting for the new pod".into(),
             Some(pod) if pod.metadata.uid == self.old_pod => "the old pod is stopping".into(),
@@ -188,7 +188,7 @@ impl Plan {
                 );
             }
             Some(pod) if members::is_ready(pod) => return Progress::Done,
-            Some(_) => news.unwrap_or("waiting for the new pod to join").into(),
+            Some(_) => message.unwrap_or("waiting for the new pod to join").into(),
         })
     }
 }

@@ -69,7 +69,7 @@ fn records(known: &Known, now: Timestamp) -> Vec<Record<'_>> {
         Some(Record {
             url: status.url.as_ref()?,
             cluster_id: status.cluster_id.as_deref(),
-            time: backups::time(backup),
+            time: backup.time(),
             size_bytes: status.size_bytes,
             place: Place::of_backup(backup),
             flag: format!("--backup {}", name(&backup.metadata)),
@@ -175,7 +175,7 @@ fn table(title: &str, rows: &[[String; 5]]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use etcd_controller::api::{EtcdBackup, EtcdBackupSchedule};
+    use api::{EtcdBackup, EtcdBackupSchedule};
     use serde_json::json;
 
     use super::*;

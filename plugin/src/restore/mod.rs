@@ -1,10 +1,10 @@
 //! `restore`: creates an EtcdRestore from a backup, or from nothing.
 
-mod course;
 mod latest;
+mod progress;
 
 use anyhow::{Result, bail, ensure};
-use etcd_controller::api::EtcdBackup;
+use api::EtcdBackup;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -15,7 +15,7 @@ use crate::output::Format;
 use crate::stores::{Known, Place, StoreFlags};
 use crate::{backups, text};
 
-pub use course::{carry_out, news_of};
+pub use progress::{carry_out, message_of};
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("source").required(true))]

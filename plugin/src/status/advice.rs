@@ -1,13 +1,14 @@
 //! The next steps, most urgent first, each with a command to paste.
 
-use etcd_controller::api::{MemberStatus, Phase};
+use api::Reason;
+use api::{MemberStatus, Phase};
 use serde::Serialize;
 
 use super::Seen;
 use super::summary::Summary;
 use crate::cluster::{Cluster, name};
 use crate::controller::{self, Controller};
-use crate::recover::Remains;
+use crate::recover::Survivors;
 use crate::{release, text};
 
 #[derive(Debug, Serialize)]
@@ -55,27 +56,27 @@ pub fn advise(seen: &Seen<'_>, summary: &Summary<'_>) -> Vec<Step> {
     let members = cluster.status().members.iter();
     let mend = members.filter_map(|member| for_member(cluster, member, has_quorum));
     match cluster.reason("Available") {
-        "DataLost" => steps.extend(from_backup(seen, summary, "No data is left.")),
-        "Copied" => steps.push(step(
+        Some(Reason::DataLost) => steps.extend(from_backup(seen, summary, "No data is left.")),
+        Some(Reason::Copied) => steps.push(step(
             "Make this copy a cluster of its own. The original is not touched.",
             cluster.plugin("recover", ""),
         )),
-        "QuorumLost" if Remains::of(cluster).is_starved() => steps.extend(mend),
-        "QuorumLost" => {
-            let remains = Remains::of(cluster);
-            if remains.may_resume() {
+        Some(Reason::QuorumLost) if Survivors::of(cluster).is_starved() => steps.extend(mend),
+        Some(Reason::QuorumLost) => {
+            let left = Survivors::of(cluster);
+            if left.may_resume() {
                 steps.extend(mend);
-                let is_cut_off = |it: &&MemberStatus| it.reason.as_deref() == Some("NoQuorum");
-                if remains.absent.is_empty() && remains.survivors.iter().all(is_cut_off) {
-                    steps.extend(remains.survivors.first().map(|it| {
+                let is_cut_off = |it: &&MemberStatus| it.reason() == Some(Reason::NoQuorum);
+                if left.absent.is_empty() && left.survivors.iter().all(is_cut_off) {
+                    steps.extend(left.survivors.first().map(|it| {
                         let why = "Enough members run. See why they do not reach each other.";
                         step(why, cluster.kubectl(&format!("logs {} --tail=50", it.name)))
                     }));
                 }
             }
-            steps.extend(without_quorum(seen, summary, &remains));
+            steps.extend(without_quorum(seen, summary, &left));
         }
-        _ if cluster.reason("Degraded") == "ClaimDeleted" => {
+        _ if cluster.reason("Degraded") == Some(Reason::ClaimDeleted) => {
             steps.extend(mend.chain(for_deleted_claims(cluster)))
         }
         _ if cluster.status().is("Degraded") => {
@@ -131,13 +132,13 @@ fn for_deleted_claims(cluster: &Cluster) -> Vec<Step> {
     steps
 }
 
-fn without_quorum(seen: &Seen<'_>, summary: &Summary<'_>, remains: &Remains<'_>) -> Vec<Step> {
-    let lead = if remains.may_resume() {
+fn without_quorum(seen: &Seen<'_>, summary: &Summary<'_>, left: &Survivors<'_>) -> Vec<Step> {
+    let lead = if left.may_resume() {
         "A majority that comes back loses nothing. Only if none can:"
     } else {
         "A majority of the volumes is lost:"
     };
-    match remains.survivors.first() {
+    match left.survivors.first() {
         Some(best) => {
             let why = format!(
                 "{lead} rebuild from {}. The last writes may be missing.",
@@ -145,7 +146,7 @@ fn without_quorum(seen: &Seen<'_>, summary: &Summary<'_>, remains: &Remains<'_>)
             );
             vec![step(why, seen.cluster.plugin("recover", ""))]
         }
-        None if remains.may_resume() => from_backup(
+        None if left.may_resume() => from_backup(
             seen,
             summary,
             "Do not delete a claim. Only if no member can come back:",
@@ -176,12 +177,18 @@ fn for_cluster(cluster: &Cluster) -> Option<Step> {
     let ctl = |words| cluster.plugin("ctl", words);
     let about = |verb| cluster.kubectl(&format!("{verb} etcd {}", cluster.name));
     Some(match cluster.reason("Degraded") {
-        "MemberUnhealthy" | "Copied" => return None,
-        "Alarm" => step("See which members have the alarm.", ctl("-- alarm list")),
-        "UnknownMember" => step("Find that member, to remove it.", ctl("-- member list")),
-        "VersionRefused" | "ConfigRefused" | "TemplateRefused" | "InvalidSAN" | "UpkeepBlocked" => {
-            step("Change the spec as the message says.", about("edit"))
+        Some(Reason::MemberUnhealthy | Reason::Copied) => return None,
+        Some(Reason::Alarm) => step("See which members have the alarm.", ctl("-- alarm list")),
+        Some(Reason::UnknownMember) => {
+            step("Find that member, to remove it.", ctl("-- member list"))
         }
+        Some(
+            Reason::VersionRefused
+            | Reason::ConfigRefused
+            | Reason::TemplateRefused
+            | Reason::InvalidSAN
+            | Reason::UpkeepBlocked,
+        ) => step("Change the spec as the message says.", about("edit")),
         _ => step("See the cluster's events.", about("describe")),
     })
 }
@@ -195,39 +202,44 @@ fn for_member(cluster: &Cluster, member: &MemberStatus, has_quorum: bool) -> Opt
         format!("logs {pod} --tail=50"),
     );
     let lacks_a_node = (member.message.as_ref()).is_some_and(|it| it.contains("waits for a node"));
-    Some(match member.reason.as_deref()? {
-        "NodeDown" if has_quorum && lacks_a_node => {
+    Some(match member.reason()? {
+        Reason::NodeDown if has_quorum && lacks_a_node => {
             about("bring its node back, or add one.", "get nodes".into())
         }
-        "NodeDown" if has_quorum => about(
+        Reason::NodeDown if has_quorum => about(
             "if its node is gone for good and another is free, you need not wait for deadMemberTimeout.",
             format!("etcd replace {pod} --force"),
         ),
-        "NodeDown" => match &member.node {
+        Reason::NodeDown => match &member.node {
             Some(node) => about("bring its node back.", format!("describe node {node}")),
             None => about(
                 "bring its volume's node back.",
                 format!("describe pod {pod}"),
             ),
         },
-        "VolumeUnusable" | "ForeignData" | "Copied" if has_quorum => about(
+        Reason::VolumeUnusable | Reason::ForeignData | Reason::Copied if has_quorum => about(
             "repair its volume, or give it a new one.",
             format!("etcd replace {pod}"),
         ),
-        "DiskFull" if member.kept_bytes.is_some() => about(
+        Reason::DiskFull if member.kept_bytes.is_some() => about(
             "raise storage.size, or delete the data that restores have set aside.",
             format!("etcd release {}", cluster.name),
         ),
-        "DiskFull" => about("raise storage.size.", edit),
-        "OutOfMemory" => about("raise resources.limits.memory.", edit),
-        "EtcdFailing" | "VolumeUnusable" | "ForeignData" => about("see what its log says.", logs),
-        "NoQuorum" if has_quorum => about("see what its log says.", logs),
-        "Joining" if member.last_fatal.is_some() => about("see why it cannot join.", logs),
-        "Unschedulable" | "ContainerFailing" | "Pending" | "Unreachable" => about(
+        Reason::DiskFull => about("raise storage.size.", edit),
+        Reason::OutOfMemory => about("raise resources.limits.memory.", edit),
+        Reason::EtcdFailing | Reason::VolumeUnusable | Reason::ForeignData => {
+            about("see what its log says.", logs)
+        }
+        Reason::NoQuorum if has_quorum => about("see what its log says.", logs),
+        Reason::Joining if member.last_fatal.is_some() => about("see why it cannot join.", logs),
+        Reason::Unschedulable
+        | Reason::ContainerFailing
+        | Reason::Pending
+        | Reason::Unreachable => about(
             "see what keeps it from answering.",
             format!("describe pod {pod}"),
         ),
-        "PodMissing" => about(
+        Reason::PodMissing => about(
             "see why it is not created.",
             format!("describe statefulset {}", cluster.name),
         ),

@@ -5,7 +5,8 @@ mod page;
 mod summary;
 
 use anyhow::Result;
-use etcd_controller::api::EtcdRestore;
+use api::EtcdRestore;
+use api::Reason;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 
@@ -67,10 +68,16 @@ pub fn observe<'a>(cluster: &'a Cluster, kubectl: &Kubectl) -> Seen<'a> {
 /// Asking a pod on a dead node, or one without an etcd, would only run into the deadline.
 fn may_answer(cluster: &Cluster, pod: &Pod) -> bool {
     let member = cluster.status().member(name(&pod.metadata));
-    let reason = member.and_then(|it| it.reason.as_deref());
+    let reason = member.and_then(|it| it.reason());
     let is_mute = matches!(
         reason,
-        Some("NodeDown" | "Evicted" | "VolumeLost" | "VolumeDamaged" | "Copied")
+        Some(
+            Reason::NodeDown
+                | Reason::Evicted
+                | Reason::VolumeLost
+                | Reason::VolumeDamaged
+                | Reason::Copied
+        )
     );
     members::is_ready(pod) || !is_mute
 }

@@ -1,6 +1,7 @@
 //! The status as a person reads it.
 
-use etcd_controller::api::{Role, TlsMode};
+use api::Reason;
+use api::{Role, TlsMode};
 
 use super::Seen;
 use super::summary::{Member, Summary};
@@ -44,10 +45,10 @@ fn head(seen: &Seen<'_>, summary: &Summary<'_>) -> String {
         .filter(|it| it.status.healthy)
         .count();
     let size = cluster.spec().cluster_size;
-    let state = match (cluster.reason("Ready"), &summary.stale) {
-        ("", _) => "no status".into(),
-        (reason, None) => reason.into(),
-        (reason, Some(_)) => format!("last known as {reason}"),
+    let state = match (status.condition("Ready"), &summary.stale) {
+        (None, _) => "no status".into(),
+        (Some(ready), None) => ready.reason.clone(),
+        (Some(ready), Some(_)) => format!("last known as {}", ready.reason),
     };
     let mut head = format!("{cluster}: {state}, {healthy} of {size} members healthy\n");
     if let Some(stale) = &summary.stale {
@@ -57,13 +58,19 @@ fn head(seen: &Seen<'_>, summary: &Summary<'_>) -> String {
         );
     }
     // The members' own trouble follows the table.
-    let degraded = (status.condition("Degraded")).filter(|it| it.reason != "MemberUnhealthy");
+    let degraded =
+        (status.condition("Degraded")).filter(|it| it.reason != Reason::MemberUnhealthy.word());
     let is_down = matches!(
         cluster.reason("Available"),
-        "QuorumLost" | "DataLost" | "Copied"
+        Some(Reason::QuorumLost | Reason::DataLost | Reason::Copied)
     );
-    let progressing = (status.condition("Progressing"))
-        .filter(|it| !is_down || !matches!(&*it.reason, "Recovering" | "ReplacingMember"));
+    let progressing = (status.condition("Progressing")).filter(|_| {
+        !is_down
+            || !matches!(
+                cluster.reason("Progressing"),
+                Some(Reason::Recovering | Reason::ReplacingMember)
+            )
+    });
     for (label, condition) in [("Problem", degraded), ("Awaited", progressing)] {
         if let Some(condition) = condition.filter(|it| it.status == "True") {
             let since = text::when(condition.last_transition_time.0, seen.now);
@@ -186,7 +193,7 @@ fn facts(seen: &Seen<'_>, summary: &Summary<'_>) -> String {
         let (name, phase) = (name(&open.metadata), open.phase());
         facts += &labelled(
             "Restore",
-            format!("{name} is {phase:?}: {}", restore::news_of(open)),
+            format!("{name} is {phase:?}: {}", restore::message_of(open)),
         );
     }
     for cause in &summary.unreadable {

@@ -1,8 +1,9 @@
 //! Joins all that was seen into what `status -o json` prints.
 
+use api::Reason;
 use std::collections::BTreeSet;
 
-use etcd_controller::api::{EtcdBackup, EtcdRestore, LastRestore, MemberStatus, Role, TlsStatus};
+use api::{EtcdBackup, EtcdRestore, LastRestore, MemberStatus, Role, TlsStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde::Serialize;
 
@@ -135,8 +136,8 @@ fn member(seen: &Seen<'_>, name: &str) -> Member {
         let is_down = matches!(seen.controller, Controller::Down { .. });
         if is_down || (status.reason.is_none() && status.healthy != is_ready) {
             (status.healthy, status.message, status.since) = (is_ready, None, None);
-            let reason = pod.map_or("PodMissing", |_| "NotReady");
-            status.reason = (!is_ready).then(|| reason.into());
+            let reason = pod.map_or(Reason::PodMissing, |_| Reason::NotReady);
+            status.reason = (!is_ready).then(|| reason.word().into());
         }
         status.node = pod.and_then(members::node).map(String::from);
     }

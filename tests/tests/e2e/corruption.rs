@@ -146,6 +146,23 @@ fn a_corrupt_alarm_gets_the_corrupt_member_replaced() {
     });
 }
 
+/// Only the compaction's hash has the wrong value, and etcd would raise its alarm each minute.
+#[test]
+#[ignore = "long: make test-long"]
+fn a_member_is_replaced_although_its_wrong_value_has_been_overwritten() {
+    e2e::shared(async |test| {
+        let demo = with_a_canary(test, "demo", json!({})).await?;
+        let victim = (demo.leader().await? + 1) % 3;
+        only_the_corrupt_goes(&demo, victim, async |_| {
+            let mut client = demo.any_client().await?;
+            let written = call(client.put("canary", RIGHT, None)).await?;
+            let revision = written.header().context("no header")?.revision();
+            call(client.compact(revision, None)).await.map(drop)
+        })
+        .await
+    });
+}
+
 #[test]
 fn on_3_5_clearing_one_alarm_leaves_the_other_in_force() {
     e2e::shared(async |test| {
@@ -174,6 +191,9 @@ fn on_3_5_clearing_one_alarm_leaves_the_other_in_force() {
             refuses("etcdserver").await
         })
         .await?;
+
+        demo.wait_status_says(&["the alarm CORRUPT", "no majority of the voters agrees"])
+            .await?;
 
         demo.patch(json!({"upkeep": {"clearNoSpace": false}}))
             .await?;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::*;
-use crate::api::{Span, TlsMode};
+use api::{Span, TlsMode};
 
 #[test]
 fn a_new_cluster_gets_four_objects_and_then_no_more_writes() {

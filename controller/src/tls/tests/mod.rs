@@ -18,10 +18,8 @@ use super::{
     plan::{Plan, Write, plan},
     subjects::Side,
 };
-use crate::{
-    api::{Auth, Tls},
-    names::Names,
-};
+use api::names::Names;
+use api::{Auth, Tls};
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 
@@ -43,7 +41,7 @@ struct World {
     secrets: BTreeMap<String, Secret>,
     config_map: Option<ConfigMap>,
     pods: Vec<Pod>,
-    events: Vec<&'static str>,
+    events: Vec<String>,
 }
 
 fn bundle(secret: &Secret, key: &str) -> Vec<Certificate> {
@@ -59,7 +57,7 @@ fn pair(secret: &Secret, owner: &str) -> Pair {
 impl World {
     fn new() -> Self {
         Self {
-            names: Names::demo(),
+            names: Names::new("demo", "apps", "corp.test"),
             tls: Tls::default(),
             auth: None,
             paused: false,
@@ -136,7 +134,7 @@ impl World {
         plan(input, stored, &self.sources).unwrap()
     }
 
-    /// A pass that crashes after so many writes.
+    /// A reconciliation that crashes after so many writes.
     fn pass_cut_at(&mut self, writes: usize) -> Outcome {
         let plan = self.plan();
         for write in plan.writes.into_iter().take(writes) {
@@ -146,7 +144,7 @@ impl World {
             }
         }
         self.events
-            .extend(plan.outcome.events.iter().map(|event| event.reason));
+            .extend(plan.outcome.events.iter().map(|event| event.reason.clone()));
         plan.outcome
     }
 
@@ -180,7 +178,7 @@ impl World {
         true
     }
 
-    /// Runs until nothing changes, with at most so many writes a pass. At every step, each pod
+    /// Runs until nothing changes, with at most so many writes a reconciliation. At every step, each pod
     /// must accept each other's certificates.
     fn settle_cut_at(&mut self, writes: usize) {
         for _ in 0..100 {

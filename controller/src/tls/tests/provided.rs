@@ -3,10 +3,8 @@
 use k8s_openapi::ByteString;
 
 use super::*;
-use crate::{
-    api::TlsMode,
-    tls::{certificate::Subject, subjects},
-};
+use crate::tls::{certificate::Subject, subjects};
+use api::TlsMode;
 
 fn secret(ca: &str, certificate: &str, key: &str) -> Option<Secret> {
     let data = [("ca.crt", ca), ("tls.crt", certificate), ("tls.key", key)];
@@ -66,7 +64,7 @@ fn pods_wait_for_a_missing_secret() {
 #[test]
 fn a_faulty_secret_is_named_and_never_rolled_out() {
     let (mut world, ca) = running();
-    let (good, stranger) = (leaf(&world, &ca), new_ca(&world));
+    let (good, unknown) = (leaf(&world, &ca), new_ca(&world));
     let of = |leaf: Pair| secret(&ca.chain_pem(), &leaf.chain_pem(), &leaf.key);
     let names = subjects::managed(Side::Peer, &world.names);
     let two_names = [world.names.fqdn(0), world.names.fqdn(2)].into();
@@ -85,11 +83,11 @@ fn a_faulty_secret_is_named_and_never_rolled_out() {
             "tls.key holds no unencrypted",
         ),
         (
-            secret(&ca.chain_pem(), &good.chain_pem(), &stranger.key),
+            secret(&ca.chain_pem(), &good.chain_pem(), &unknown.key),
             "tls.key is not the key",
         ),
         (
-            secret(&stranger.chain_pem(), &good.chain_pem(), &good.key),
+            secret(&unknown.chain_pem(), &good.chain_pem(), &good.key),
             "not signed by",
         ),
         (
@@ -183,9 +181,9 @@ fn a_new_ca_replaces_an_expired_certificate_at_once() {
 #[test]
 fn many_cas_of_one_name_are_refused_without_trying_every_path() {
     let (world, ca) = running();
-    let stranger = new_ca(&world);
-    let mut leaf = leaf(&world, &stranger);
-    let link = |_| stranger.vouch_for(&stranger, "theirs", world.now).unwrap();
+    let unknown = new_ca(&world);
+    let mut leaf = leaf(&world, &unknown);
+    let link = |_| unknown.vouch_for(&unknown, "theirs", world.now).unwrap();
     leaf.chain = (0..40).map(link).collect();
     let fault = leaf.verify([&ca.certificate], world.now).unwrap_err();
     assert!(fault.contains("not signed by"), "{fault}");

@@ -3,7 +3,8 @@
 use k8s_openapi::ByteString;
 
 use super::*;
-use crate::{api::SecretKey, tls::objects::ROOT_PASSWORD};
+use crate::tls::objects::ROOT_PASSWORD;
+use api::SecretKey;
 
 #[test]
 fn a_deleted_view_comes_back_as_it_was() {
@@ -84,7 +85,7 @@ fn an_unlabelled_secret_is_named_and_never_written() {
         world.secrets.insert(name.into(), foreign.clone());
         let outcome = world.pass();
         let problem = outcome.problem.unwrap();
-        assert!(problem.reason == "NameTaken" && problem.message.contains(name));
+        assert!(problem.reason == api::Reason::NameTaken && problem.message.contains(name));
         assert_eq!(
             (outcome.pods_may_start, &world.secrets[name]),
             (pods_may_start, &foreign)
@@ -107,7 +108,10 @@ fn a_pause_or_a_later_format_stops_all_writes_but_not_the_reports() {
         .insert(objects::FORMAT_ANNOTATION.into(), "2".into());
     let plan = world.plan();
     assert!(plan.writes.is_empty() && world.can_fetch_reports());
-    assert_eq!(plan.outcome.problem.unwrap().reason, "UnknownFormat");
+    assert_eq!(
+        plan.outcome.problem.unwrap().reason,
+        api::Reason::UnknownFormat
+    );
 }
 
 #[test]

@@ -1,0 +1,110 @@
+//! The names of a cluster's objects, labels and annotations.
+
+use std::fmt::Display;
+
+use membership::Ordinal;
+
+pub const API_VERSION: &str = "etcdlauncher.io/v1alpha1";
+
+pub const CLUSTER_LABEL: &str = "etcdlauncher.io/cluster";
+pub const COMPONENT_LABEL: &str = "etcdlauncher.io/component";
+
+/// On claims: the pinned cluster ID.
+pub const CLUSTER_ID: &str = "etcdlauncher.io/cluster-id";
+/// On claims, the etcd version that last ran there; on pods, the one that they were made for.
+pub const VERSION: &str = "etcdlauncher.io/version";
+/// On pods: a digest of the settings that only a restart can change.
+pub const SETTINGS: &str = "etcdlauncher.io/settings";
+/// On pods: the launcher image as we asked for it, since admission may rewrite the container's.
+pub const LAUNCHER_IMAGE: &str = "etcdlauncher.io/launcher-image";
+/// On pods: changed to make the kubelet refresh mounted files at once.
+pub const REFRESH: &str = "etcdlauncher.io/refresh";
+/// On the StatefulSet: the tag of the roster that its replicas were set for.
+pub const ROSTER_TAG: &str = "etcdlauncher.io/roster";
+/// On every object that we render: a digest of what we rendered.
+pub const RENDERED: &str = "etcdlauncher.io/rendered";
+/// On the client Service: the user's template, which shows what to remove after its next edit.
+pub const TEMPLATE: &str = "etcdlauncher.io/template";
+/// On claims: the IDs of the clusters that restores have replaced, joined by commas.
+pub const REPLACED: &str = "etcdlauncher.io/replaced";
+/// On a backup or a restore that is over: its status. A namespace restore drops the real one, and
+/// must not make it run again.
+pub const OUTCOME: &str = "etcdlauncher.io/outcome";
+/// Set on the pod template by `kubectl rollout restart`.
+pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Names {
+    pub cluster: String,
+    pub namespace: String,
+    pub domain: String,
+}
+
+impl Names {
+    pub fn new(cluster: &str, namespace: &str, domain: &str) -> Names {
+        Names {
+            cluster: cluster.into(),
+            namespace: namespace.into(),
+            domain: domain.into(),
+        }
+    }
+
+    pub fn headless_service(&self) -> String {
+        format!("{}-members", self.cluster)
+    }
+
+    pub fn members_secret(&self) -> String {
+        format!("{}-members", self.cluster)
+    }
+
+    pub fn roster(&self) -> String {
+        format!("{}-roster", self.cluster)
+    }
+
+    pub fn ca(&self) -> String {
+        format!("{}-ca", self.cluster)
+    }
+
+    pub fn client_secret(&self) -> String {
+        format!("{}-client", self.cluster)
+    }
+
+    pub fn pod(&self, ordinal: impl Display) -> String {
+        format!("{}-{ordinal}", self.cluster)
+    }
+
+    pub fn claim(&self, ordinal: Ordinal) -> String {
+        format!("data-{}", self.pod(ordinal))
+    }
+
+    pub fn fqdn(&self, ordinal: impl Display) -> String {
+        let (pod, service) = (self.pod(ordinal), self.headless_service());
+        format!("{pod}.{service}.{}.svc.{}", self.namespace, self.domain)
+    }
+
+    pub fn selector(&self) -> String {
+        format!("{CLUSTER_LABEL}={},{COMPONENT_LABEL}=member", self.cluster)
+    }
+
+    pub fn ordinal_of_pod(&self, name: &str) -> Option<Ordinal> {
+        Ordinal::in_name(name, &self.cluster)
+    }
+
+    pub fn ordinal_of_claim(&self, name: &str) -> Option<Ordinal> {
+        self.ordinal_of_pod(name.strip_prefix("data-")?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_exact_names_have_an_ordinal() {
+        let names = Names::new("demo", "apps", "corp.test");
+        assert_eq!(names.ordinal_of_claim("data-demo-4"), Some(Ordinal(4)));
+        for name in ["demo-1-0", "demo-01", "demo-+1", "demo", "other-0"] {
+            assert_eq!(names.ordinal_of_pod(name), None, "{name}");
+        }
+    }
+}

@@ -1,0 +1,274 @@
+//! What a user asks for. The doc comments here are what `kubectl explain` prints.
+
+use std::collections::BTreeMap;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{BackupSource, EtcdClusterStatus, Quantity, Span, free_form};
+
+/// The cluster that is wanted. Every field is optional.
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "etcdlauncher.io",
+    version = "v1alpha1",
+    kind = "EtcdCluster",
+    shortname = "etcd",
+    namespaced,
+    status = "EtcdClusterStatus",
+    doc = "An etcd cluster, run as a StatefulSet of launchers.",
+    scale(
+        spec_replicas_path = ".spec.clusterSize",
+        status_replicas_path = ".status.replicas",
+        label_selector_path = ".status.selector"
+    )
+)]
+#[serde(rename_all = "camelCase", default)]
+pub struct EtcdClusterSpec {
+    /// The number of voting members, from 1 to 9. An odd number is best.
+    pub cluster_size: u32,
+    /// The etcd version, such as 3.6.17. Unset: what the cluster runs now, or the controller's
+    /// default for a new one. Minor versions change one at a time, up or down.
+    #[schemars(length(max = 16))]
+    pub version: Option<String>,
+    /// Where etcd's images are, without a tag: `v<version>` is appended.
+    /// Unset: gcr.io/etcd-development/etcd.
+    #[schemars(length(max = 255))]
+    pub image_repository: Option<String>,
+    /// The whole etcd image, instead of imageRepository. It needs version, and a pod stops if its
+    /// etcd is another version.
+    #[schemars(length(max = 400))]
+    pub image: Option<String>,
+    /// The launcher's image. Unset: the controller's, taken up at the next restart that is needed
+    /// anyway.
+    #[schemars(length(max = 400))]
+    pub launcher_image: Option<String>,
+    /// Each member's volume.
+    pub storage: Storage,
+    /// Resources of the etcd container. With neither a request nor a limit, cpu requests 50m and
+    /// memory 128Mi.
+    pub resources: Option<Resources>,
+    /// What deleting this resource leaves behind: the claims and CAs (KeepVolumes), nothing
+    /// (Delete), or the running cluster (KeepRunning).
+    pub deletion_policy: DeletionPolicy,
+    /// How long a member's node may be down or gone before the member and its volume are replaced:
+    /// a duration of at least 5s, or Never. It waits longer if a node would get half of the members.
+    pub dead_member_timeout: Span,
+    /// What happens once a majority of the voters report their data lost: nothing until you apply an
+    /// EtcdRestore (Manual), or a recovery from the survivor with the latest log (Automatic).
+    pub quorum_recovery: QuorumRecovery,
+    /// What a new cluster starts from. It has no effect on one that has data. Unset: no keys.
+    pub bootstrap: Option<Bootstrap>,
+    /// Transport security. Unset: mutual TLS everywhere, with certificates made by the controller.
+    pub tls: Tls,
+    /// etcd's own users and roles.
+    pub auth: Option<Auth>,
+    /// etcd's flags, without dashes, such as heartbeat-interval: 200. Those listed here are the
+    /// launcher's. A size may be a quantity, such as 8Gi. A flag or a value that etcd would reject
+    /// is not rolled out.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "free_form::config")]
+    pub config: BTreeMap<String, Value>,
+    /// Merged over the members' pod template, as kubectl patch would.
+    #[schemars(schema_with = "free_form::pod_template")]
+    pub pod_template: Option<Value>,
+    /// Merged over the client Service, as kubectl patch would.
+    #[schemars(schema_with = "free_form::service_template")]
+    pub service_template: Option<Value>,
+    /// Automatic maintenance: defragmentation, and clearing NOSPACE alarms.
+    pub upkeep: Upkeep,
+    /// Stop all pods. The members and their data stay.
+    pub hibernate: bool,
+    /// The controller only reports: it renews no certificate, and carries out nothing but
+    /// deletionPolicy.
+    pub paused: bool,
+}
+
+impl Default for EtcdClusterSpec {
+    fn default() -> Self {
+        Self {
+            cluster_size: 3,
+            version: None,
+            image_repository: None,
+            image: None,
+            launcher_image: None,
+            storage: Storage::default(),
+            resources: None,
+            deletion_policy: DeletionPolicy::default(),
+            dead_member_timeout: Span("10m".into()),
+            quorum_recovery: QuorumRecovery::default(),
+            bootstrap: None,
+            tls: Tls::default(),
+            auth: None,
+            config: BTreeMap::new(),
+            pod_template: None,
+            service_template: None,
+            upkeep: Upkeep::default(),
+            hibernate: false,
+            paused: false,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum QuorumRecovery {
+    #[default]
+    Manual,
+    Automatic,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Bootstrap {
+    /// The backup to start from.
+    pub backup: BackupSource,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Upkeep {
+    /// Defragment a member when that pays, one at a time and never the leader.
+    pub defragment: bool,
+    /// Under a NOSPACE alarm, compact all history, defragment, and clear the alarm if that frees
+    /// enough.
+    pub clear_no_space: bool,
+}
+
+impl Default for Upkeep {
+    fn default() -> Self {
+        Self {
+            defragment: true,
+            clear_no_space: true,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Storage {
+    /// The size of each volume, at least 256Mi. Unset: 8Gi, or no limit if ephemeral. It can
+    /// only grow.
+    pub size: Option<Quantity>,
+    /// The claims' storage class. Unset: the default class. Immutable.
+    #[schemars(length(max = 253))]
+    pub storage_class_name: Option<String>,
+    /// Keep data in an emptyDir, which is lost with its pod. Needs a clusterSize of at least 3.
+    /// Immutable.
+    pub ephemeral: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Resources {
+    /// What the scheduler sets aside for each member.
+    pub requests: Option<Amounts>,
+    /// The most that each member may use.
+    pub limits: Option<Amounts>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct Amounts {
+    /// Cores, such as 2 or 500m.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu: Option<Quantity>,
+    /// Bytes of memory, such as 1Gi.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Quantity>,
+    /// Bytes of the node's own disk, such as 1Gi.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ephemeral_storage: Option<Quantity>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum DeletionPolicy {
+    #[default]
+    KeepVolumes,
+    Delete,
+    KeepRunning,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Tls {
+    /// Between clients and members.
+    pub client: ClientTls,
+    /// Between members, and for the launchers' reports.
+    pub peer: PeerTls,
+    /// How long a managed CA is valid. Unset: 87600h, or ten years.
+    pub ca_lifetime: Option<Span>,
+    /// How long a managed certificate is valid. Unset: 8760h, or one year.
+    pub certificate_lifetime: Option<Span>,
+    /// How long the old CA stays trusted after a rotation, so that clients can follow.
+    /// Unset: 168h.
+    pub ca_overlap: Option<Span>,
+    /// Any change of this number asks for new managed CAs.
+    pub ca_revision: Option<i64>,
+}
+
+impl Tls {
+    pub const DEFAULT_OVERLAP_HOURS: i32 = 168;
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ClientTls {
+    /// Who makes the certificates: the controller (Managed), you (Provided), or nobody (Disabled).
+    /// Immutable.
+    pub mode: TlsMode,
+    /// With Provided: a Secret with tls.crt, tls.key and ca.crt.
+    #[schemars(length(max = 253))]
+    pub secret_name: Option<String>,
+    /// Whether clients must show a certificate. Immutable.
+    pub client_certificates: ClientCertificates,
+    /// More DNS names or IP addresses for the server certificate.
+    #[serde(rename = "extraSANs", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(max = 253)))]
+    pub extra_sans: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PeerTls {
+    /// Who makes the certificate: the controller (Managed), you (Provided), or nobody (Disabled).
+    /// Immutable.
+    pub mode: TlsMode,
+    /// With Provided: a Secret with tls.crt, tls.key and ca.crt.
+    #[schemars(length(max = 253))]
+    pub secret_name: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum TlsMode {
+    #[default]
+    Managed,
+    Provided,
+    Disabled,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ClientCertificates {
+    #[default]
+    Required,
+    NotRequired,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Auth {
+    /// true creates the user root and turns etcd's access control on; false turns it off.
+    /// Unset: it is left as it is.
+    pub enabled: Option<bool>,
+    /// Root's password. Unset: one is generated, and put into the Secret <name>-client.
+    pub root_password_secret_ref: Option<SecretKey>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretKey {
+    /// A Secret in the cluster's namespace.
+    #[schemars(length(max = 253))]
+    pub name: String,
+    /// The key within it.
+    #[schemars(length(min = 1, max = 253))]
+    pub key: String,
+}

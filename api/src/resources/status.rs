@@ -1,0 +1,145 @@
+//! What the controller tells the user. The doc comments here are what `kubectl explain` prints.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Reason, SourceType, conditions};
+
+/// The cluster as the controller last saw it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EtcdClusterStatus {
+    /// The generation of the spec that this status describes. Its deletionPolicy is in force.
+    pub observed_generation: Option<i64>,
+    /// The pinned etcd cluster ID, in hex.
+    pub cluster_id: Option<String>,
+    /// The oldest etcd version that a voter runs.
+    #[schemars(length(max = 16))]
+    pub current_version: Option<String>,
+    /// The number of pods.
+    #[serde(default)]
+    pub replicas: u32,
+    /// The label selector of the pods.
+    pub selector: Option<String>,
+    /// The number of healthy voters.
+    #[serde(default)]
+    pub ready_members: u32,
+    /// The pod of the etcd leader.
+    pub leader: Option<String>,
+    /// The client URL of each voter.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub endpoints: Vec<String>,
+    /// One entry for each pod.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub members: Vec<MemberStatus>,
+    /// The pods that still run an older launcher than the controller's. Each takes up the newer one
+    /// at its next restart, which `kubectl rollout restart` on the StatefulSet brings about.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outdated_launchers: Vec<String>,
+    /// The certificates.
+    pub tls: Option<TlsStatus>,
+    /// Whether etcd's authentication was on when last seen. While it is off, every client that can
+    /// connect may read and write every key.
+    pub auth_enabled: Option<bool>,
+    /// The last restore or recovery, which this cluster's data comes from.
+    pub last_restore: Option<LastRestore>,
+    /// The IDs that this cluster had before its restores. Their members never run again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaced_cluster_ids: Vec<String>,
+    /// Available, Ready, Progressing and Degraded.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+impl EtcdClusterStatus {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        conditions::find(&self.conditions, kind)
+    }
+
+    /// The reason of a condition.
+    pub fn reason(&self, kind: &str) -> Option<Reason> {
+        Reason::from_word(&self.condition(kind)?.reason)
+    }
+
+    pub fn is(&self, kind: &str) -> bool {
+        self.condition(kind).is_some_and(|c| c.status == "True")
+    }
+
+    pub fn member(&self, name: &str) -> Option<&MemberStatus> {
+        self.members.iter().find(|m| m.name == name)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MemberStatus {
+    /// The pod's name.
+    pub name: String,
+    /// The etcd member ID, in hex. Absent while the pod is no member.
+    pub id: Option<String>,
+    /// Voter or Learner. Absent while the pod is no member.
+    pub role: Option<Role>,
+    /// Whether it is a voter that completes a linearizable read.
+    #[serde(default)]
+    pub healthy: bool,
+    /// The version of its etcd.
+    pub version: Option<String>,
+    /// The node that the pod is on.
+    pub node: Option<String>,
+    /// One word for what is wrong or awaited.
+    pub reason: Option<String>,
+    /// What is wrong, and what happens next or what you must do.
+    pub message: Option<String>,
+    /// Since when it has been unhealthy.
+    pub since: Option<Time>,
+    /// How often etcd or its container was restarted in this pod.
+    pub restarts: Option<u32>,
+    /// How often it was killed for lack of memory in this pod.
+    pub oom_kills: Option<u32>,
+    /// The last fatal line of etcd or the launcher.
+    pub last_fatal: Option<String>,
+    /// Without quorum: what its volume holds.
+    pub volume: Option<String>,
+    /// Without quorum: the last raft index on its volume.
+    pub last_index: Option<u64>,
+    /// The size of the data that restores have set aside on its volume. It stays until you release it.
+    pub kept_bytes: Option<u64>,
+}
+
+impl MemberStatus {
+    pub fn reason(&self) -> Option<Reason> {
+        Reason::from_word(self.reason.as_deref()?)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LastRestore {
+    /// Backup, Survivor or Empty.
+    pub source: SourceType,
+    /// The pod that the cluster started in. With Survivor, its data was used.
+    pub member: String,
+    /// The ID of the cluster that it made.
+    pub cluster_id: String,
+    /// When that cluster took over.
+    pub time: Time,
+    /// What was done, and what may be missing.
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Role {
+    Voter,
+    Learner,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TlsStatus {
+    /// When the first certificate or CA in use expires.
+    pub next_expiry: Option<Time>,
+    /// The stage of a CA rotation, while there is one: TrustingBoth, then Overlap.
+    pub rotation: Option<String>,
+}

@@ -1,0 +1,103 @@
+//! One cluster as a reconciliation sees it: the resource, its objects and its launchers' reports.
+
+mod recorded;
+mod reports;
+mod view;
+
+use std::sync::LazyLock;
+
+use api::names::{API_VERSION, Names};
+use api::{DeletionPolicy, EtcdCluster, EtcdClusterSpec, EtcdClusterStatus};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use membership::{MAX_SIZE, Ordinal};
+use serde_json::{Value, json};
+
+pub use reports::Reports;
+pub use view::View;
+
+use crate::pods;
+
+pub struct Observed<'a> {
+    pub names: &'a Names,
+    pub resource: &'a EtcdCluster,
+    pub spec: &'a EtcdClusterSpec,
+    /// The last status. Steps read it only through the methods in `recorded.rs`.
+    pub before: &'a EtcdClusterStatus,
+    /// A step that writes an object puts the answer here.
+    pub view: View,
+    pub reports: Reports,
+    /// The UID of the pod that we last deleted, which the cache may still show as running.
+    pub deleted_pod: Option<String>,
+}
+
+impl<'a> Observed<'a> {
+    pub fn new(names: &'a Names, resource: &'a EtcdCluster, view: View) -> Observed<'a> {
+        static NONE: LazyLock<EtcdClusterStatus> = LazyLock::new(Default::default);
+        Observed {
+            names,
+            resource,
+            spec: &resource.spec,
+            before: resource.status.as_ref().unwrap_or(&NONE),
+            view,
+            reports: Reports::default(),
+            deleted_pod: None,
+        }
+    }
+
+    pub fn uid(&self) -> &'a str {
+        self.resource.metadata.uid.as_deref().unwrap_or_default()
+    }
+
+    pub fn wanted_size(&self) -> u8 {
+        u8::try_from(self.spec.cluster_size)
+            .unwrap_or(MAX_SIZE)
+            .clamp(1, MAX_SIZE)
+    }
+
+    pub fn has_quorum(&self) -> bool {
+        self.pin().is_some_and(|pin| self.reports.has_quorum(pin))
+    }
+
+    pub fn is_hibernating(&self) -> bool {
+        self.spec.hibernate && self.view.replicas() == 0
+    }
+
+    pub fn is_hibernated(&self) -> bool {
+        self.is_hibernating() && self.view.pods.is_empty()
+    }
+
+    pub fn is_leaving(&self, pod: &Pod) -> bool {
+        pods::is_terminating(pod) || (self.deleted_pod.is_some() && self.deleted_pod == pod.uid())
+    }
+
+    /// The pods whose claim is being deleted, or is gone while they run.
+    pub fn deleted_claims(&self) -> Vec<Ordinal> {
+        let pods =
+            (self.view.pods.iter()).filter(|(ordinal, pod)| match self.view.claims.get(ordinal) {
+                Some(claim) => claim.metadata.deletion_timestamp.is_some(),
+                None => !self.spec.storage.ephemeral && pods::has_run(pod),
+            });
+        pods.map(|(ordinal, _)| *ordinal).collect()
+    }
+
+    /// The owner of what runs the cluster.
+    pub fn owner(&self) -> Option<Value> {
+        (self.spec.deletion_policy != DeletionPolicy::KeepRunning).then(|| self.reference(true))
+    }
+
+    /// The owner of the claims and the CAs. Claims may have the StatefulSet as their controller.
+    pub fn data_owner(&self) -> Option<Value> {
+        (self.spec.deletion_policy == DeletionPolicy::Delete).then(|| self.reference(false))
+    }
+
+    pub fn reference(&self, controller: bool) -> Value {
+        json!({
+            "apiVersion": API_VERSION,
+            "kind": "EtcdCluster",
+            "name": self.names.cluster,
+            "uid": self.resource.metadata.uid,
+            "controller": controller,
+        })
+    }
+}

@@ -1,0 +1,196 @@
+//! Sees to it that a restore's seed gets its data: for a backup, by a Job that delivers it.
+
+use jiff::SignedDuration;
+use k8s_openapi::api::batch::v1::Job;
+use kube::ResourceExt;
+use membership::{Restore, Source};
+
+use super::Failure;
+use super::record::is_young;
+use crate::jobs::{self, JobTemplate, ObstacleKind, Purpose};
+use crate::observed::Observed;
+use crate::pods;
+use crate::runtime::{Outcome, Scope};
+use api::{BackupSource, EtcdRestore, Phase, RestoreReason as Reason, Store};
+
+/// How long a bootstrap's failed Job stays before another is made.
+const RETRY_AFTER: SignedDuration = SignedDuration::from_mins(1);
+
+/// What is awaited, if there is more to say.
+type Progress = Result<Option<String>, Failure>;
+
+pub async fn prepare(
+    scope: Scope<'_>,
+    cluster: &Observed<'_>,
+    order: &Restore,
+    restore: Option<&EtcdRestore>,
+    out: &mut Outcome,
+) -> Progress {
+    if order.source != Source::Backup {
+        let details = cluster.reports.details.get(&order.seed);
+        return match details.and_then(|it| it.restore_failure.as_ref()) {
+            Some(cause) => Err((
+                Reason::PreparationFailed,
+                format!("{}: {cause}", scope.names.pod(order.seed)),
+            )),
+            None => Ok(details.and_then(|it| it.waiting.clone())),
+        };
+    }
+    let name = job_name(scope, order);
+    let Some(job) = scope.cache.jobs.get(&scope.names.namespace, &name) else {
+        let started = deliver(scope, cluster, order, restore, &name, out).await;
+        // What it refers to may have been applied together with it, and a moment later.
+        return match (started, restore) {
+            (Err((_, cause)), Some(restore)) if is_young(restore, scope.now) => Ok(Some(cause)),
+            (started, _) => started,
+        };
+    };
+    match jobs::outcome(scope.cache, &job) {
+        jobs::Outcome::Running(obstacle) => {
+            Ok(Some(obstacle.unwrap_or_else(|| {
+                format!("Job {name} is delivering the backup")
+            })))
+        }
+        // The seed answers and lacks the data, so it has lost it.
+        jobs::Outcome::Succeeded(_) => {
+            if cluster.reports.pods.contains_key(&order.seed) {
+                delete_job(scope, &job, out).await;
+            }
+            Ok(None)
+        }
+        jobs::Outcome::Failed(cause) => {
+            let made = job.creation_timestamp().map_or(scope.now, |time| time.0);
+            if restore.is_none() && scope.now.duration_since(made) > RETRY_AFTER {
+                delete_job(scope, &job, out).await;
+            }
+            Err((Reason::DeliveryFailed, cause))
+        }
+    }
+}
+
+fn job_name(scope: Scope<'_>, order: &Restore) -> String {
+    jobs::name(&format!("{}-restore", scope.names.cluster), &order.id)
+}
+
+async fn deliver(
+    scope: Scope<'_>,
+    cluster: &Observed<'_>,
+    order: &Restore,
+    restore: Option<&EtcdRestore>,
+    name: &str,
+    out: &mut Outcome,
+) -> Progress {
+    let source = match restore {
+        Some(restore) => restore.spec.source.backup.as_ref(),
+        None => cluster.spec.bootstrap.as_ref().map(|it| &it.backup),
+    };
+    let Some(source) = source else {
+        return Ok(None);
+    };
+    let Some(BackupSource {
+        store: Some(store),
+        pod_template,
+        ..
+    }) = resolve(scope, source)?
+    else {
+        return Ok(Some("its EtcdBackup has yet to succeed".into()));
+    };
+    let mut flags = vec![
+        format!("--to={}", scope.names.fqdn(order.seed)),
+        format!("--order={}", order.id),
+    ];
+    let seed = cluster.view.pods.get(&order.seed);
+    let address = seed.and_then(|pod| pods::addresses(pod).first().copied());
+    flags.extend(address.map(|ip| format!("--address={ip}")));
+    let template = JobTemplate {
+        names: scope.names,
+        cluster: cluster.resource,
+        default_launcher_image: &scope.context.launcher_image,
+        name,
+        purpose: Purpose::Restore,
+        flags,
+        store: &store,
+        pod_template: pod_template.as_ref(),
+    };
+    let job = template
+        .render()
+        .map_err(|cause| (Reason::TemplateRefused, cause))?;
+    let checked = jobs::obstacle(scope.calls, &job).await;
+    match out.check(checked) {
+        Some(Some(obstacle)) => {
+            let reason = match obstacle.kind {
+                ObstacleKind::SecretNotFound => Reason::SecretNotFound,
+                ObstacleKind::ClaimNotFound => Reason::ClaimNotFound,
+                ObstacleKind::PodRefused => Reason::PodRefused,
+            };
+            return Err((reason, obstacle.message));
+        }
+        Some(None) => {
+            let owner = cluster.reference(false);
+            let made = scope
+                .calls
+                .ensure(&scope.cache.jobs, None, job, Some(&owner))
+                .await;
+            out.check_write(made);
+        }
+        None => {}
+    }
+    Ok(None)
+}
+
+/// The source with its store spelt out, unless it names a backup that is still being taken.
+fn resolve(scope: Scope<'_>, source: &BackupSource) -> Result<Option<BackupSource>, Failure> {
+    let Some(name) = &source.name else {
+        return Ok(Some(source.clone()));
+    };
+    let found = scope.cache.backups.get(&scope.names.namespace, name);
+    let Some(Ok(backup)) = found.as_ref().map(|found| &found.0) else {
+        return Err((
+            Reason::BackupNotFound,
+            format!("there is no EtcdBackup {name} in this namespace"),
+        ));
+    };
+    let status = backup.status.clone().unwrap_or_default();
+    match (status.phase, status.url) {
+        (Phase::Succeeded, Some(url)) => Ok(Some(BackupSource {
+            name: None,
+            store: Some(Store {
+                url,
+                ..backup.spec.store.clone()
+            }),
+            pod_template: source
+                .pod_template
+                .clone()
+                .or_else(|| backup.spec.pod_template.clone()),
+        })),
+        (Phase::Pending | Phase::Running, _) => Ok(None),
+        (Phase::Succeeded | Phase::Failed, _) => Err((
+            Reason::BackupFailed,
+            format!("EtcdBackup {name} has not given a backup"),
+        )),
+    }
+}
+
+/// Deletes the Jobs of orders that have switched or are gone.
+pub async fn delete_spent_jobs(scope: Scope<'_>, cluster: &Observed<'_>, out: &mut Outcome) {
+    let order = cluster
+        .view
+        .roster()
+        .and_then(|roster| roster.restore.as_ref());
+    let current = order
+        .filter(|it| !it.switched)
+        .map(|it| job_name(scope, it));
+    let mut jobs = jobs::live(scope.cache, scope.names, Purpose::Restore);
+    jobs.retain(|job| job.metadata.name != current);
+    for job in jobs {
+        delete_job(scope, &job, out).await;
+    }
+}
+
+async fn delete_job(scope: Scope<'_>, job: &Job, out: &mut Outcome) {
+    if job.metadata.deletion_timestamp.is_none() {
+        let (name, uid) = (job.name_any(), job.uid().unwrap_or_default());
+        let deleted = scope.calls.delete::<Job>(&name, &uid, false).await;
+        out.check(deleted);
+    }
+}

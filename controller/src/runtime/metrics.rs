@@ -1,0 +1,199 @@
+//! The controller's metrics. Those of an object are read from the cache at each scrape, so they
+//! are gone when it is.
+
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::ResourceExt;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::metrics::info::Info;
+use prometheus_client::registry::Registry;
+
+use crate::runtime::cache::Caches;
+use api::{EtcdBackupSchedule, EtcdCluster, Role};
+
+type Labels = Vec<(&'static str, String)>;
+
+/// What a reconciliation looks after.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Cluster,
+    Backups,
+}
+
+impl Kind {
+    fn labels(self) -> Labels {
+        vec![("kind", format!("{self:?}").to_lowercase())]
+    }
+}
+
+pub struct Metrics {
+    passes: Family<Labels, Counter>,
+    errors: Family<Labels, Counter>,
+    durations: Family<Labels, Histogram, fn() -> Histogram>,
+}
+
+impl Default for Metrics {
+    fn default() -> Metrics {
+        let metrics = Metrics {
+            passes: Family::default(),
+            errors: Family::default(),
+            durations: Family::new_with_constructor(|| {
+                Histogram::new(exponential_buckets(0.005, 3.0, 8))
+            }),
+        };
+        // A series that begins at 1 would show no increase.
+        for labels in [Kind::Cluster, Kind::Backups].map(Kind::labels) {
+            drop(metrics.passes.get_or_create(&labels));
+            drop(metrics.errors.get_or_create(&labels));
+            drop(metrics.durations.get_or_create(&labels));
+        }
+        metrics
+    }
+}
+
+impl Metrics {
+    pub fn passed(&self, kind: Kind, taken: Duration) {
+        self.passes.get_or_create(&kind.labels()).inc();
+        (self.durations.get_or_create(&kind.labels())).observe(taken.as_secs_f64());
+    }
+
+    pub fn error(&self, kind: Kind) {
+        self.errors.get_or_create(&kind.labels()).inc();
+    }
+
+    /// Only the replica that leads tells of objects, so that each is counted once.
+    pub fn render(&self, caches: &Caches, is_leader: bool) -> Result<String, std::fmt::Error> {
+        let objects = Objects::default();
+        for cache in caches.all().iter().filter(|_| is_leader) {
+            let (clusters, schedules) = (cache.clusters.all(), cache.schedules.all());
+            (clusters.iter().flat_map(|it| &it.0)).for_each(|it| objects.cluster(it));
+            (schedules.iter().flat_map(|it| &it.0)).for_each(|it| objects.schedule(it));
+        }
+
+        let mut root = Registry::default();
+        let version = vec![("version", env!("CARGO_PKG_VERSION"))];
+        root.register("etcd_controller", "The version", Info::new(version));
+        let all = root.sub_registry_with_prefix("etcd_controller");
+        all.register(
+            "is_leader",
+            "This replica acts",
+            ConstGauge::new(i64::from(is_leader)),
+        );
+        all.register("reconciles", "Passes", self.passes.clone());
+        all.register(
+            "reconcile_errors",
+            "Failed calls to the API server",
+            self.errors.clone(),
+        );
+        all.register(
+            "reconcile_duration_seconds",
+            "The time that a pass takes",
+            self.durations.clone(),
+        );
+        all.register(
+            "cluster_condition",
+            "1 if the condition is True",
+            objects.cluster_conditions,
+        );
+        all.register("cluster_members", "Members, by state", objects.members);
+        all.register(
+            "backup_successes",
+            "A schedule's good backups",
+            objects.successes,
+        );
+        all.register(
+            "backup_failures",
+            "A schedule's failed backups",
+            objects.failures,
+        );
+        all.register(
+            "backup_last_success_timestamp_seconds",
+            "When the last good backup ended",
+            objects.last_success,
+        );
+        all.register(
+            "schedule_condition",
+            "1 if the condition is True",
+            objects.schedule_conditions,
+        );
+        let mut text = String::new();
+        encode(&mut text, &root).map(|()| text)
+    }
+}
+
+/// The labels are names of objects and words of ours, so none needs escaping.
+#[derive(Default)]
+struct Objects {
+    cluster_conditions: Family<Labels, Gauge>,
+    members: Family<Labels, Gauge>,
+    successes: Family<Labels, Counter>,
+    failures: Family<Labels, Counter>,
+    last_success: Family<Labels, Gauge>,
+    schedule_conditions: Family<Labels, Gauge>,
+}
+
+fn labels(object: &impl ResourceExt, more: &[(&'static str, &str)]) -> Labels {
+    let own = [
+        ("namespace", object.namespace().unwrap_or_default()),
+        ("name", object.name_any()),
+    ];
+    let word = |text: &str| text.replace(|letter: char| !letter.is_ascii_alphanumeric(), "");
+    (own.into_iter()
+        .chain(more.iter().map(|(key, value)| (*key, word(value)))))
+    .collect()
+}
+
+fn conditions(family: &Family<Labels, Gauge>, object: &impl ResourceExt, all: &[Condition]) {
+    for it in all {
+        let labels = labels(object, &[("condition", &it.type_), ("reason", &it.reason)]);
+        family
+            .get_or_create(&labels)
+            .set((it.status == "True").into());
+    }
+}
+
+impl Objects {
+    fn cluster(&self, cluster: &EtcdCluster) {
+        let status = cluster.status.clone().unwrap_or_default();
+        conditions(&self.cluster_conditions, cluster, &status.conditions);
+        let with = |role| {
+            status
+                .members
+                .iter()
+                .filter(|it| it.role == Some(role))
+                .count() as i64
+        };
+        for (state, count) in [
+            ("wanted", cluster.spec.cluster_size.into()),
+            ("voter", with(Role::Voter)),
+            ("learner", with(Role::Learner)),
+            ("healthy", status.ready_members.into()),
+        ] {
+            self.members
+                .get_or_create(&labels(cluster, &[("state", state)]))
+                .set(count);
+        }
+    }
+
+    fn schedule(&self, schedule: &EtcdBackupSchedule) {
+        let (status, labels) = (
+            schedule.status.clone().unwrap_or_default(),
+            labels(schedule, &[]),
+        );
+        conditions(&self.schedule_conditions, schedule, &status.conditions);
+        self.successes
+            .get_or_create(&labels)
+            .inc_by(status.successes);
+        self.failures.get_or_create(&labels).inc_by(status.failures);
+        if let Some(time) = status.last_success_time {
+            self.last_success
+                .get_or_create(&labels)
+                .set(time.0.as_second());
+        }
+    }
+}
