@@ -289,7 +289,7 @@ spec:
                 - message: "clusterSize must be a whole number from 1 to 9; to stop all pods, set hibernate: true"
                   rule: type(self) != int || self != 0
               config:
-                description: "etcd's flags, without dashes, such as heartbeat-interval: 200. Those listed here are the launcher's. A flag that the version does not know holds the change back."
+                description: "etcd's flags, without dashes, such as heartbeat-interval: 200. Those listed here are the launcher's. A size may be a quantity, such as 8Gi. A flag or a value that etcd would reject is not rolled out."
                 properties:
                   advertise-client-urls:
                     description: "Refused: the launcher sets it."
@@ -991,7 +991,7 @@ spec:
                 default:
                   clearNoSpace: true
                   defragment: true
-                description: The chores that the members do unasked.
+                description: "Automatic maintenance: defragmentation, and clearing NOSPACE alarms."
                 properties:
                   clearNoSpace:
                     default: true
