@@ -7,8 +7,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::survivor::{LocalState, LogEnd};
-use crate::upkeep::Store;
-use crate::{MemberList, Ordinal, Version};
+use crate::{MemberList, Ordinal, Store, Version};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

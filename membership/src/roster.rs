@@ -5,7 +5,6 @@ use std::fmt;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::format::{self, FormatError, FormatVersion};
-use crate::upkeep::Automatic;
 use crate::{ClusterId, MemberId, Ordinal, Version};
 
 /// The most members a cluster can have.
@@ -267,5 +266,23 @@ impl Roster {
     /// How many pods have a say in whether a cluster exists already.
     pub fn witnesses(&self) -> u8 {
         self.size.max(self.seed.map_or(0, |seed| seed.pods))
+    }
+}
+
+/// Which maintenance the steward does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Automatic {
+    pub defragment: bool,
+    /// Compact and defragment under a NOSPACE alarm, and clear it if that frees enough.
+    pub clear_no_space: bool,
+}
+
+impl Default for Automatic {
+    fn default() -> Automatic {
+        Automatic {
+            defragment: true,
+            clear_no_space: true,
+        }
     }
 }

@@ -5,8 +5,9 @@
 //! writes the roster first, and lowers replicas only after the members have left.
 
 use crate::stopping::{self, Stop};
-use crate::upkeep::Automatic;
-use crate::{ClusterId, Guard, MAX_SIZE, MemberList, Ordinal, Pods, Roster, Rules, Seed, Version};
+use crate::{
+    Automatic, ClusterId, Guard, MAX_SIZE, MemberList, Ordinal, Pods, Roster, Rules, Seed, Version,
+};
 
 /// What the rule reads from and writes to the StatefulSet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

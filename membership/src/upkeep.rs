@@ -3,17 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use crate::{Automatic, MemberId, MemberList, Ordinal, Pods, Store, quorum, steward};
 
-use crate::{MemberId, MemberList, Ordinal, Pods, quorum, steward};
-
-/// Less than this is not worth taking a member out of service for, however small the database.
-const WORTHWHILE_BYTES: u64 = 100 << 20;
-/// The log grows by a segment of this size at a time, also during a defragmentation.
-const SPARE_BYTES: u64 = 64_000_000;
-/// etcd refuses a write that would not fit between the file's end and the quota, whatever is free
-/// within the file. This is room for a few of the largest.
-const WRITE_BYTES: u64 = 4 << 20;
 /// The largest quota that upstream recommends.
 pub const LARGEST_QUOTA: u64 = 8 << 30;
 const SMALLEST_QUOTA: u64 = 32 << 20;
@@ -24,70 +15,6 @@ pub const LOG_BYTES: u64 = 448_000_000;
 /// incoming snapshot makes. Then the alarm comes before the disk is full.
 pub fn fitting_quota(volume_bytes: u64) -> u64 {
     (volume_bytes.saturating_sub(LOG_BYTES) / 5 * 2).clamp(SMALLEST_QUOTA, LARGEST_QUOTA)
-}
-
-/// Which maintenance the steward does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Automatic {
-    pub defragment: bool,
-    /// Compact and defragment under a NOSPACE alarm, and clear it if that frees enough.
-    pub clear_no_space: bool,
-}
-
-impl Default for Automatic {
-    fn default() -> Automatic {
-        Automatic {
-            defragment: true,
-            clear_no_space: true,
-        }
-    }
-}
-
-/// One member's database, in bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Store {
-    pub size: u64,
-    pub in_use: u64,
-    pub quota: u64,
-    pub disk_free: u64,
-    /// Its disk will soon have no room for the log's next segment.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub disk_is_short: bool,
-    /// It is out of service for a defragmentation.
-    pub defragmenting: bool,
-    /// The compaction that its last defragmentation under NOSPACE came after.
-    pub defragmented_after: Option<i64>,
-}
-
-impl Store {
-    /// It has room enough that a cleared alarm does not come straight back.
-    fn fits(self) -> bool {
-        self.size <= self.quota / 10 * 9
-    }
-
-    fn waste(self) -> u64 {
-        self.size.saturating_sub(self.in_use)
-    }
-
-    /// Writes may soon be refused for space that is free.
-    pub fn wastes_quota(self) -> bool {
-        let margin = WRITE_BYTES.min(self.quota / 8);
-        (self.size >= self.quota / 10 * 8 && self.waste() >= self.quota / 4)
-            || (self.size.saturating_add(margin) >= self.quota && self.waste() >= 2 * margin)
-    }
-
-    fn wastes_disk(self) -> bool {
-        self.waste() >= WORTHWHILE_BYTES.max(self.size / 2)
-    }
-
-    /// A defragmentation writes a second copy of the live data before it frees the first.
-    fn disk_needed(self) -> u64 {
-        self.in_use
-            .saturating_add(self.in_use / 10)
-            .saturating_add(SPARE_BYTES)
-    }
 }
 
 /// Whether the members whose disks are about to fill would take the quorum with them.

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use membership::upkeep::{Automatic, Observation, Step, Store, Wait, next};
-use membership::{ClusterId, Etcd, Member, MemberId, MemberList, Ordinal, Pod, Pods, Volume};
+use membership::upkeep::{Observation, Step, Wait, next};
+use membership::{
+    Automatic, ClusterId, Etcd, Member, MemberId, MemberList, Ordinal, Pod, Pods, Store, Volume,
+};
 
 const MB: u64 = 1 << 20;
 

@@ -2,11 +2,11 @@
 
 use membership::Damage;
 
-use crate::call::Call;
-use crate::etcd::{FOREIGN, Role};
-use crate::round::{Actor, Round};
 use crate::scenario::{Goal, Scenario};
-use crate::versions::Minor;
+use crate::world::call::Call;
+use crate::world::etcd::{FOREIGN, Role};
+use crate::world::round::{Actor, Round};
+use crate::world::versions::Minor;
 use crate::world::{Life, Set, Template, World, pods};
 
 impl World {

@@ -2,12 +2,12 @@
 
 use membership::{Rules, Source};
 
-use crate::fault::Fault;
-use crate::fault::Kind::*;
 use crate::goals::*;
+use crate::scenario::fault::Fault;
+use crate::scenario::fault::Kind::*;
 use crate::scenario::{Scenario, Slow};
-use crate::versions::Minor;
 use crate::world::Template;
+use crate::world::versions::Minor;
 
 pub(crate) const BASE: Scenario = Scenario {
     name: "",

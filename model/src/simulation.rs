@@ -6,15 +6,14 @@ use std::fmt;
 use fastrand::Rng;
 use membership::Rules;
 
-use crate::action::Action;
-use crate::etcd::FOREIGN;
-use crate::event::Event;
-use crate::fault::{Fault, Kind};
-use crate::judge::Invariant;
-use crate::round::Actor;
+use crate::scenario::action::Action;
+use crate::scenario::event::Event;
+use crate::scenario::fault::{Fault, Kind};
 use crate::scenario::{Scenario, Slow};
 use crate::scenarios::BASE;
-use crate::world::{Life, Set, Template, World, pods};
+use crate::world::etcd::FOREIGN;
+use crate::world::round::Actor;
+use crate::world::{Invariant, Life, Set, Template, World, pods};
 
 const STORM_ACTIONS: usize = 300;
 /// Several times what the longest recovery takes.

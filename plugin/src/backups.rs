@@ -18,10 +18,6 @@ pub fn run(cluster: &Cluster, kubectl: &Kubectl, format: Option<Format>) -> Resu
     output::result(format, &list, &describe(cluster, &known, Timestamp::now()))
 }
 
-pub fn is_good(backup: &EtcdBackup) -> bool {
-    backup.phase() == Phase::Succeeded
-}
-
 /// What the conditions of a backup or a restore say.
 pub fn message(conditions: &[Condition]) -> String {
     let complete = conditions.iter().find(|it| it.type_ == "Complete");

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use crate::cluster::{Cluster, name};
 use crate::kubectl::Kubectl;
 use crate::output::compact;
+use crate::parallel;
 use crate::text::listed;
-use crate::{backups, parallel};
 
 /// They go with the flag whose ID is `url`.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -109,7 +109,7 @@ impl Known {
 
     /// Newest first.
     pub fn good_backups(&self) -> impl Iterator<Item = &EtcdBackup> {
-        self.backups.iter().rev().filter(|it| backups::is_good(it))
+        self.backups.iter().rev().filter(|it| it.succeeded())
     }
 
     fn schedule_names(&self) -> String {

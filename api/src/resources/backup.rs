@@ -73,6 +73,10 @@ impl EtcdBackup {
         self.status.as_ref().map_or(Phase::Pending, |it| it.phase)
     }
 
+    pub fn succeeded(&self) -> bool {
+        self.phase() == Phase::Succeeded
+    }
+
     /// When it ended, or else when it was asked for.
     pub fn time(&self) -> Option<jiff::Timestamp> {
         let ended = (self.status.as_ref()).and_then(|it| it.completion_time.as_ref());

@@ -1,7 +1,6 @@
 //! The end-to-end tests put more values, and the combinations, to etcd itself.
 
-use membership::upkeep::Store;
-use membership::{Details, Ordinal};
+use membership::{Details, Ordinal, Store};
 use serde_json::{from_value, json};
 
 use super::*;

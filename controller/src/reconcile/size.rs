@@ -2,8 +2,7 @@
 
 use api::Reason;
 use membership::size::{Observation, Step, Wait, Workload};
-use membership::upkeep::Automatic;
-use membership::{Pods, Rules};
+use membership::{Automatic, Pods, Rules};
 
 use super::objects;
 use crate::observed::Observed;

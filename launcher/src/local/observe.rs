@@ -3,8 +3,7 @@
 use std::time::{Duration, Instant};
 
 use membership::alarms::{Alarm, AlarmKind};
-use membership::upkeep::Store;
-use membership::{Damage, Details, Etcd, Fault, MemberId, MemberList, Pod, Report, Volume};
+use membership::{Damage, Details, Etcd, Fault, MemberId, MemberList, Pod, Report, Store, Volume};
 
 use super::{Diagnosis, Local, Run};
 use crate::etcd::api::Status;

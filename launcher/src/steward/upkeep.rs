@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use membership::alarms::{self, AlarmKind, Call};
-use membership::upkeep::{self, Observation, Step, Store, Wait};
-use membership::{MemberList, Ordinal, Pods, Roster};
+use membership::upkeep::{self, Observation, Step, Wait};
+use membership::{MemberList, Ordinal, Pods, Roster, Store};
 
 use crate::defragment;
 use crate::etcd::api::Status;

@@ -77,15 +77,12 @@ pub fn run(args: &Args, kubectl: &Kubectl, format: Option<Format>) -> Result<()>
 
 fn named(cluster: &Cluster, all: &[EtcdBackup], wanted: &str, now: Timestamp) -> Result<Plan> {
     let Some(backup) = all.iter().find(|it| name(&it.metadata) == wanted) else {
-        let good = all.iter().filter(|it| backups::is_good(it));
+        let good = all.iter().filter(|it| it.succeeded());
         let names = text::listed(good.map(|it| name(&it.metadata)));
         bail!("there is no EtcdBackup {wanted:?}; the good ones are: {names}");
     };
     let summary = backups::summary(backup, now);
-    ensure!(
-        backups::is_good(backup),
-        "that is no good backup: {summary}"
-    );
+    ensure!(backup.succeeded(), "that is no good backup: {summary}");
     let mut text = format!(
         "All data of {cluster} will be replaced with the backup {summary}.\n\
          Every write since then will be lost."

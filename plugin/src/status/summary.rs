@@ -1,9 +1,8 @@
 //! Joins all that was seen into what `status -o json` prints.
 
-use api::Reason;
+use api::{EtcdBackup, EtcdRestore, LastRestore, MemberStatus, Reason, Role, TlsStatus};
 use std::collections::BTreeSet;
 
-use api::{EtcdBackup, EtcdRestore, LastRestore, MemberStatus, Role, TlsStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde::Serialize;
 
@@ -11,7 +10,7 @@ use super::Seen;
 use super::advice::{Step, advise};
 use crate::cluster::name;
 use crate::controller::Controller;
-use crate::{backups, members, text};
+use crate::{members, text};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -72,7 +71,7 @@ pub fn summarize<'a>(seen: &'a Seen<'a>) -> Summary<'a> {
         tls: status.tls.as_ref(),
         auth_enabled: status.auth_enabled,
         last_good_backup: known.and_then(|it| it.good_backups().next()),
-        later_backup: (known.and_then(|it| it.backups.last())).filter(|it| !backups::is_good(it)),
+        later_backup: (known.and_then(|it| it.backups.last())).filter(|it| !it.succeeded()),
         last_restore: status.last_restore.as_ref(),
         open_restore: seen.restores.iter().flatten().next_back().filter(is_open),
         unreadable: (causes.iter())

@@ -3,9 +3,9 @@
 use membership::{Damage, Source};
 
 use crate::Scenario;
-use crate::etcd::{Entry, FOREIGN, Id, List, Role};
-use crate::round::Round;
-use crate::versions::Minor;
+use crate::world::etcd::{Entry, FOREIGN, Id, List, Role};
+use crate::world::round::Round;
+use crate::world::versions::Minor;
 use crate::world::{At, Data, Life, PODS, Process, StatefulSet, Template, World, pods};
 
 /// What a scenario's budgets pay for.

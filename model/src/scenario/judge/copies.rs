@@ -1,7 +1,7 @@
 //! Invariant 4 where some copies of the data are corrupt, or are on deleted claims.
 
-use crate::etcd::{Entry, Id, List, Role};
-use crate::round::{Phase, Seen};
+use crate::world::etcd::{Entry, Id, List, Role};
+use crate::world::round::{Phase, Seen};
 use crate::world::{At, Set, World};
 
 /// The voters that gave a hash, or would have, and whose data is corrupt or is not.

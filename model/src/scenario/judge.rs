@@ -4,26 +4,10 @@ mod copies;
 mod switch;
 
 use crate::Scenario;
-use crate::call::Call;
-use crate::etcd::{Entry, FOREIGN, Id, List, Role};
-use crate::round::{Listing, Phase, Seen};
-use crate::world::{At, Set, Template, World, pods};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Invariant {
-    /// 1: no cluster is founded while a volume holds an earlier one.
-    OneCluster,
-    /// 2: no volume runs as a voter under another volume's ID.
-    OwnIdentity,
-    /// 3: no step costs a quorum, and the replicas never leave a voter out.
-    QuorumKept,
-    /// 4: no data is given up that a quorum does not hold.
-    DataKept,
-    /// 5, in part: a cluster that could go on does not come to rest short of its spec.
-    NoDeadEnd,
-    /// The pin names our cluster, and no other starts or grows under it.
-    PinHolds,
-}
+use crate::world::call::Call;
+use crate::world::etcd::{Entry, FOREIGN, Id, List, Role};
+use crate::world::round::{Listing, Phase, Seen};
+use crate::world::{At, Invariant, Set, Template, World, pods};
 
 /// Judges a call by what was true while its round was reading.
 pub fn decision(scenario: &Scenario, world: &World, seen: &Seen, call: Call) -> Option<Invariant> {

@@ -3,8 +3,8 @@
 use membership::Source;
 
 use crate::Scenario;
-use crate::etcd::Role;
-use crate::round::{Actor, Seen};
+use crate::world::etcd::Role;
+use crate::world::round::{Actor, Seen};
 use crate::world::{At, Data, Life, Process, Set, Template, World, pods};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -158,7 +158,7 @@ impl Scenario {
             if let Some(decision) = self.decide(world, actor, &seen)
                 && world.accepts(decision.call)
             {
-                world.land(decision, Set::NONE, self.ephemeral);
+                self.judge_and_land(world, decision, Set::NONE);
             }
         }
     }

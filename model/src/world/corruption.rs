@@ -2,7 +2,7 @@
 
 use membership::Damage;
 
-use crate::etcd::Role;
+use crate::world::etcd::Role;
 use crate::world::{At, Set, World};
 
 impl World {

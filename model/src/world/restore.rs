@@ -2,7 +2,7 @@
 
 use membership::Source;
 
-use crate::etcd::Id;
+use crate::world::etcd::Id;
 use crate::world::{At, Data, Process, World};
 
 /// Who has asked, in place of a UID.

@@ -3,9 +3,9 @@
 use membership::Source;
 
 use super::Invariant;
-use crate::etcd::Role;
-use crate::restore::{Asker, Task};
-use crate::round::{Phase, Report, Seen};
+use crate::world::etcd::Role;
+use crate::world::restore::{Asker, Task};
+use crate::world::round::{Phase, Report, Seen};
 use crate::world::{RosterState, Set, World, pods};
 
 /// The order of a roster that replaces the pin of the one before.

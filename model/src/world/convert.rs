@@ -5,10 +5,10 @@ use membership::{
     Pod, Prepared, Restore, Roster, Seed, Volume, steward::CAUGHT_UP_WITHIN,
 };
 
-use crate::etcd::{Id, List, Role};
-use crate::restore::{Asker, Ready, Task};
-use crate::round::{Phase, Report};
-use crate::versions::Minor;
+use crate::world::etcd::{Id, List, Role};
+use crate::world::restore::{Asker, Ready, Task};
+use crate::world::round::{Phase, Report};
+use crate::world::versions::Minor;
 use crate::world::{At, Data, Order, RosterState, Set, pods};
 
 /// The leader's commit index. A learner has applied all of it or nothing.

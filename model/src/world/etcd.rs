@@ -4,9 +4,8 @@
 
 use membership::Damage;
 
-use crate::judge::Invariant;
-use crate::versions::Minor;
-use crate::world::{At, Data, Life, PODS, Process, Set, World, pods};
+use crate::world::versions::Minor;
+use crate::world::{At, Data, Invariant, Life, PODS, Process, Set, World, pods};
 
 /// The cluster that a wrongly mounted volume comes from.
 pub const FOREIGN: u8 = 0;

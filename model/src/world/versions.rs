@@ -4,8 +4,8 @@
 use membership::downgrade::replaces_newer_data;
 use membership::{Damage, Version};
 
-use crate::convert;
-use crate::etcd::Id;
+use crate::world::convert;
+use crate::world::etcd::Id;
 use crate::world::{At, World, pods};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -1,9 +1,10 @@
 //! What a decided step does when it lands, however much later that is.
 
-use crate::etcd::{Entry, Id, List, Role};
-use crate::judge::{self, Invariant};
-use crate::versions::Minor;
-use crate::world::{At, Data, Life, Process, RosterState, Set, StatefulSet, World, pods};
+use crate::world::etcd::{Entry, Id, List, Role};
+use crate::world::versions::Minor;
+use crate::world::{
+    At, Data, Invariant, Life, Process, RosterState, Set, StatefulSet, World, pods,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Call {
@@ -168,9 +169,7 @@ impl World {
     }
 
     /// The pods in `behind` are slow to learn of the new roster or member list.
-    pub fn land(&mut self, decision: Decision, behind: Set, ephemeral: bool) {
-        let Decision { call, breaks } = decision;
-        self.broken = breaks.or_else(|| judge::landing(self, call));
+    pub fn land(&mut self, call: Call, behind: Set, ephemeral: bool) {
         if call.reconfigures().is_some() {
             behind
                 .iter()

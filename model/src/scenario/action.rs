@@ -1,11 +1,11 @@
 //! Everything that can happen next, and how it changes the world.
 
-use crate::call::{Call, Decision};
-use crate::event::Event;
-use crate::fault::{Fault, Kind};
-use crate::round::{Actor, Answer, Read, Round, Seen};
+use crate::scenario::event::Event;
+use crate::scenario::fault::{Fault, Kind};
+use crate::scenario::{Scenario, judge};
+use crate::world::call::{Call, Decision};
+use crate::world::round::{Actor, Answer, Read, Round, Seen};
 use crate::world::{At, Life, Process, Set, World, pods};
-use crate::{Scenario, judge};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -247,7 +247,13 @@ impl Scenario {
         if let Some(kind) = delay_of(decision.call) {
             self.spend(world, kind, behind.count());
         }
-        world.land(decision, behind, self.ephemeral);
+        self.judge_and_land(world, decision, behind);
+    }
+
+    pub(crate) fn judge_and_land(&self, world: &mut World, decision: Decision, behind: Set) {
+        let Decision { call, breaks } = decision;
+        world.broken = breaks.or_else(|| judge::landing(world, call));
+        world.land(call, behind, self.ephemeral);
     }
 }
 

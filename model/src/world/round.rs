@@ -5,10 +5,10 @@
 
 use membership::Source;
 
-use crate::call::Decision;
-use crate::etcd::{Id, List, Role};
-use crate::restore::Ready;
-use crate::versions::Minor;
+use crate::world::call::Decision;
+use crate::world::etcd::{Id, List, Role};
+use crate::world::restore::Ready;
+use crate::world::versions::Minor;
 use crate::world::{
     At, Data, Life, Object, PODS, Process, RosterState, Set, StatefulSet, World, pods,
 };

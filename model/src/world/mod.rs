@@ -1,13 +1,37 @@
 //! The state of the world. Everything is a small number, since a check copies and hashes millions
 //! of these.
 
+pub mod call;
+pub mod convert;
+mod corruption;
+pub mod etcd;
+pub mod restore;
+pub mod round;
+pub mod versions;
+
 use membership::{Damage, Source};
 
-use crate::etcd::{Cluster, FOREIGN, Id, List};
-use crate::judge::Invariant;
-use crate::restore::{Ready, Task};
-use crate::round::Round;
-use crate::versions::Minor;
+use crate::world::etcd::{Cluster, FOREIGN, Id, List};
+use crate::world::restore::{Ready, Task};
+use crate::world::round::Round;
+use crate::world::versions::Minor;
+
+/// Numbered as in `docs/design.md`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Invariant {
+    /// 1: no cluster is founded while a volume holds an earlier one.
+    OneCluster,
+    /// 2: no volume runs as a voter under another volume's ID.
+    OwnIdentity,
+    /// 3: no step costs a quorum, and the replicas never leave a voter out.
+    QuorumKept,
+    /// 4: no data is given up that a quorum does not hold.
+    DataKept,
+    /// 5, in part: a cluster that could go on does not come to rest short of its spec.
+    NoDeadEnd,
+    /// The pin names our cluster, and no other starts or grows under it.
+    PinHolds,
+}
 
 pub const PODS: usize = 5;
 

@@ -1,16 +1,21 @@
 //! A bounded part of the world, as a stateright model.
 
+pub mod action;
+mod decide;
+pub mod event;
+pub mod fault;
+mod judge;
+
 use std::fmt;
 
 use membership::Rules;
 use stateright::{Checker, HasDiscoveries, Model, Property};
 
-use crate::action::Action;
-use crate::fault::{Fault, Kind};
-use crate::judge::{self, Invariant};
-use crate::round::Actor;
-use crate::versions::Minor;
-use crate::world::{Life, World, pods};
+use crate::scenario::action::Action;
+use crate::scenario::fault::{Fault, Kind};
+use crate::world::round::Actor;
+use crate::world::versions::Minor;
+use crate::world::{Invariant, Life, World, pods};
 
 /// Far above any scenario's size. It ends a check of rules that never stop making new states.
 const MOST_TRANSITIONS: usize = 200_000_000;

@@ -11,13 +11,13 @@ use membership::{
     steward, stopping,
 };
 
-use crate::call::{Call, Decision};
-use crate::convert::{self, member_id, member_list, pod_and_serial};
-use crate::restore::Asker;
-use crate::round::{Actor, Listing, Phase, Seen};
-use crate::versions::Minor;
+use crate::scenario::{Scenario, judge};
+use crate::world::call::{Call, Decision};
+use crate::world::convert::{self, member_id, member_list, pod_and_serial};
+use crate::world::restore::Asker;
+use crate::world::round::{Actor, Listing, Phase, Seen};
+use crate::world::versions::Minor;
 use crate::world::{At, Process, RosterState, StatefulSet, World, pods};
-use crate::{Scenario, judge};
 
 impl Scenario {
     /// The call that ends a round, if any does.
@@ -127,7 +127,7 @@ impl Scenario {
         }
         let place = |member| {
             let (at, serial) = pod_and_serial(member);
-            (at, crate::etcd::Id { cluster, serial })
+            (at, crate::world::etcd::Id { cluster, serial })
         };
         Some(match step.ok()? {
             steward::Step::Add(pod) => Call::Add(pod.0, cluster),
