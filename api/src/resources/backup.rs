@@ -10,7 +10,7 @@ use super::crd::{self, condition_path};
 use super::rules::{Rule, cluster_name, immutable};
 use super::{Phase, Store, conditions, free_form, store};
 
-/// The backup that is wanted. It cannot be changed.
+/// The backup to take. Immutable.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "etcdlauncher.io",
@@ -33,14 +33,14 @@ pub struct EtcdBackupSpec {
     pub pod_template: Option<Value>,
 }
 
-/// How the backup fares.
+/// The progress and result of the backup.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct EtcdBackupStatus {
     /// Pending, Running, Succeeded or Failed.
     #[serde(default)]
     pub phase: Phase,
-    /// The object that holds the backup.
+    /// The URL of the backup's object in the store.
     pub url: Option<String>,
     /// etcd's revision in the snapshot.
     pub revision: Option<i64>,
@@ -52,15 +52,15 @@ pub struct EtcdBackupStatus {
     pub cluster_id: Option<String>,
     /// The version of the etcd that gave the snapshot.
     pub etcd_version: Option<String>,
-    /// Of a schedule's backup: how many older ones it pruned from the store.
+    /// For a scheduled backup: how many older backups it pruned from the store.
     pub pruned: Option<u64>,
-    /// Of a schedule's backup: the oldest one that it left in the store.
+    /// For a scheduled backup: the URL of the schedule's oldest backup that is left after pruning.
     pub oldest_kept: Option<String>,
-    /// Of a schedule's backup: why pruning failed. The backup itself is good.
+    /// For a scheduled backup: why pruning failed. The backup itself is good.
     pub prune_error: Option<String>,
-    /// When its Job was made.
+    /// When the backup's Job was created.
     pub start_time: Option<Time>,
-    /// When it succeeded or failed.
+    /// When the backup succeeded or failed.
     pub completion_time: Option<Time>,
     /// Complete and Failed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

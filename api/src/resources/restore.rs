@@ -10,7 +10,7 @@ use super::crd::{self, condition_path};
 use super::rules::{Rule, cluster_name, immutable, matches, object_name, rule};
 use super::{Phase, Store, free_form, store};
 
-/// The restore that is wanted. It cannot be changed.
+/// The restore to carry out. Immutable.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "etcdlauncher.io",
@@ -36,12 +36,13 @@ pub struct EtcdRestoreSpec {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RestoreSource {
-    /// A Backup; the data of a Survivor of a lost quorum; or Empty, for no keys at all.
+    /// Backup restores a backup. Survivor recovers from a lost quorum with a surviving member's
+    /// data. Empty starts with no keys at all.
     #[serde(rename = "type")]
     pub kind: SourceType,
-    /// With Backup: which one.
+    /// With type Backup: the backup to restore.
     pub backup: Option<BackupSource>,
-    /// With Survivor: the pod whose data is used. Unset: the voter with the latest log.
+    /// With type Survivor: the pod whose data is used. Unset: the voter with the latest log.
     #[schemars(length(max = 63))]
     pub member: Option<String>,
 }
@@ -59,27 +60,27 @@ pub struct BackupSource {
     /// An EtcdBackup in this namespace. Its store and its podTemplate are used.
     #[schemars(length(max = 253))]
     pub name: Option<String>,
-    /// Instead of name. The url is that of a backup or of a file from etcdctl snapshot save,
-    /// gzipped or not. One that ends in / stands for the newest backup under it, and is refused
-    /// if the backups there have several cluster IDs.
+    /// Where to read the backup from, instead of name. The url points to a backup, or to a file
+    /// from etcdctl snapshot save, gzipped or not. A url that ends in / means the newest backup in
+    /// that directory, and is refused if the backups there have several cluster IDs.
     pub store: Option<Store>,
-    /// Merged over the pod template of the Job that fetches it, as kubectl patch would.
+    /// Merged over the pod template of the Job that fetches the backup, as kubectl patch would.
     #[serde(default)]
     #[schemars(schema_with = "free_form::job_template")]
     pub pod_template: Option<Value>,
 }
 
-/// How the restore fares.
+/// The progress and result of the restore.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct EtcdRestoreStatus {
     /// Pending, Running, Succeeded or Failed.
     #[serde(default)]
     pub phase: Phase,
-    /// The pod that the new cluster starts in. With Survivor, its data is used.
+    /// The pod that the new cluster starts in. With Survivor, this pod's data is used.
     pub member: Option<String>,
-    /// The ID of the new cluster, once it has taken the old one's place. A restore that has failed
-    /// has it also if that may have happened.
+    /// The ID of the new cluster, once it has taken the old one's place. On a failed restore, it is
+    /// set if the old cluster was replaced or may have been.
     pub cluster_id: Option<String>,
     /// Complete and Failed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -31,7 +31,7 @@ pub struct EtcdBackupScheduleSpec {
     /// The time zone of the schedule, such as Europe/Berlin. Unset: UTC.
     #[schemars(length(max = 64))]
     pub time_zone: Option<String>,
-    /// Start no backups at the set times. One before an upgrade is still taken.
+    /// Start no backups at the set times. The backup for beforeUpgrade is still taken.
     #[serde(default)]
     pub suspend: bool,
     /// Hold each upgrade to a newer minor version of etcd until a backup has succeeded.
@@ -56,14 +56,14 @@ pub struct EtcdBackupScheduleSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Retention {
-    /// Keep at most this many.
+    /// Keep at most this many backups.
     #[schemars(range(min = 1, max = 1_000_000))]
     pub count: Option<u32>,
-    /// Keep none that is older than this, such as 720h, except the newest.
+    /// Delete backups that are older than this, such as 720h. The newest backup is always kept.
     pub max_age: Option<Span>,
 }
 
-/// How the schedule fares.
+/// The schedule's recent results and next run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct EtcdBackupScheduleStatus {
@@ -71,19 +71,19 @@ pub struct EtcdBackupScheduleStatus {
     pub observed_generation: Option<i64>,
     /// The EtcdBackup that is under way.
     pub active: Option<String>,
-    /// The time that the last backup was started for.
+    /// The scheduled time of the last backup that was started.
     pub last_schedule_time: Option<Time>,
     /// When the last good backup was completed.
     pub last_success_time: Option<Time>,
-    /// The object that holds the last good backup.
+    /// The URL of the last good backup.
     pub last_success_url: Option<String>,
-    /// Why the last backup failed, until one succeeds.
+    /// Why the last backup failed. Cleared when a backup succeeds.
     pub last_failure: Option<String>,
-    /// Why the last good backup could not prune.
+    /// Why pruning failed after the last good backup.
     pub prune_error: Option<String>,
     /// When the next backup is due. It starts once the one before has ended.
     pub next_run_time: Option<Time>,
-    /// Since when a backup has been due without one succeeding.
+    /// When a backup became due, if none has succeeded since.
     pub due_since: Option<Time>,
     /// How many of its backups have succeeded.
     #[serde(default)]
@@ -91,7 +91,7 @@ pub struct EtcdBackupScheduleStatus {
     /// How many of its backups have failed.
     #[serde(default)]
     pub failures: u64,
-    /// The backups that were started for this time or an earlier one are in those counts.
+    /// successes and failures include the backups that were scheduled up to this time.
     pub counted_through: Option<Time>,
     /// Ready and Degraded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{BackupSource, EtcdClusterStatus, Quantity, Span, free_form};
 
-/// The cluster that is wanted. Every field is optional.
+/// The desired state of the cluster. Every field is optional.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "etcdlauncher.io",
@@ -37,37 +37,39 @@ pub struct EtcdClusterSpec {
     /// Unset: gcr.io/etcd-development/etcd.
     #[schemars(length(max = 255))]
     pub image_repository: Option<String>,
-    /// The whole etcd image, instead of imageRepository. It needs version, and a pod stops if its
-    /// etcd is another version.
+    /// The full reference of the etcd image, instead of imageRepository. You must also set version;
+    /// a pod fails if its etcd has a different version.
     #[schemars(length(max = 400))]
     pub image: Option<String>,
-    /// The launcher's image. Unset: the controller's, taken up at the next restart that is needed
-    /// anyway.
+    /// The launcher's image. Unset: the controller's default. A new default restarts no running
+    /// member; pods get it at their next restart.
     #[schemars(length(max = 400))]
     pub launcher_image: Option<String>,
     /// Each member's volume.
     pub storage: Storage,
-    /// Resources of the etcd container. With neither a request nor a limit, cpu requests 50m and
-    /// memory 128Mi.
+    /// Resources of the etcd container. For a resource with neither a request nor a limit, the
+    /// request is 50m for cpu and 128Mi for memory.
     pub resources: Option<Resources>,
     /// What deleting this resource leaves behind: the claims and CAs (KeepVolumes), nothing
     /// (Delete), or the running cluster (KeepRunning).
     pub deletion_policy: DeletionPolicy,
     /// How long a member's node may be down or gone before the member and its volume are replaced:
-    /// a duration of at least 5s, or Never. It waits longer if a node would get half of the members.
+    /// a duration of at least 5s, or Never. The member is not replaced if that would make a node
+    /// the first to hold half of the members.
     pub dead_member_timeout: Span,
     /// What happens once a majority of the voters report their data lost: nothing until you apply an
     /// EtcdRestore (Manual), or a recovery from the survivor with the latest log (Automatic).
     pub quorum_recovery: QuorumRecovery,
-    /// What a new cluster starts from. It has no effect on one that has data. Unset: no keys.
+    /// The data that a new cluster starts with. It has no effect on a cluster that has data. Unset:
+    /// the cluster starts empty.
     pub bootstrap: Option<Bootstrap>,
     /// Transport security. Unset: mutual TLS everywhere, with certificates made by the controller.
     pub tls: Tls,
     /// etcd's own users and roles.
     pub auth: Option<Auth>,
-    /// etcd's flags, without dashes, such as heartbeat-interval: 200. Those listed here are the
-    /// launcher's. A size may be a quantity, such as 8Gi. A flag or a value that etcd would reject
-    /// is not rolled out.
+    /// etcd's flags, without the leading dashes, such as heartbeat-interval: 200. Flags that the
+    /// launcher sets itself are refused; kubectl explain lists them as this object's fields. A size
+    /// may be a quantity, such as 8Gi. A flag or a value that etcd would reject is not rolled out.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "free_form::config")]
     pub config: BTreeMap<String, Value>,
@@ -81,8 +83,8 @@ pub struct EtcdClusterSpec {
     pub upkeep: Upkeep,
     /// Stop all pods. The members and their data stay.
     pub hibernate: bool,
-    /// The controller only reports: it renews no certificate, and carries out nothing but
-    /// deletionPolicy.
+    /// Stop the controller from changing the cluster, even to renew certificates. It still updates
+    /// status and applies deletionPolicy.
     pub paused: bool,
 }
 
@@ -128,10 +130,11 @@ pub struct Bootstrap {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Upkeep {
-    /// Defragment a member when that pays, one at a time and never the leader.
+    /// Defragment a member when much of its database is unused. Members take turns, and the leader
+    /// transfers leadership before its turn.
     pub defragment: bool,
-    /// Under a NOSPACE alarm, compact all history, defragment, and clear the alarm if that frees
-    /// enough.
+    /// Under a NOSPACE alarm, defragment the members, compact all history if that is not enough,
+    /// and clear the alarm once there is room.
     pub clear_no_space: bool,
 }
 
@@ -191,18 +194,18 @@ pub enum DeletionPolicy {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Tls {
-    /// Between clients and members.
+    /// TLS between clients and members.
     pub client: ClientTls,
-    /// Between members, and for the launchers' reports.
+    /// TLS between members, and for the launchers' reports.
     pub peer: PeerTls,
     /// How long a managed CA is valid. Unset: 87600h, or ten years.
     pub ca_lifetime: Option<Span>,
     /// How long a managed certificate is valid. Unset: 8760h, or one year.
     pub certificate_lifetime: Option<Span>,
-    /// How long the old CA stays trusted after a rotation, so that clients can follow.
-    /// Unset: 168h.
+    /// How long the old CA stays trusted after a rotation, so that clients have time to load their
+    /// new certificates. Unset: 168h.
     pub ca_overlap: Option<Span>,
-    /// Any change of this number asks for new managed CAs.
+    /// Change this number to replace the managed CAs, and the key that signs auth tokens.
     pub ca_revision: Option<i64>,
 }
 
@@ -256,10 +259,11 @@ pub enum ClientCertificates {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Auth {
-    /// true creates the user root and turns etcd's access control on; false turns it off.
-    /// Unset: it is left as it is.
+    /// true creates the user root and turns etcd's access control on; false turns it off. Unset:
+    /// etcd's setting is left as it is.
     pub enabled: Option<bool>,
-    /// Root's password. Unset: one is generated, and put into the Secret <name>-client.
+    /// The password of etcd's user root. Unset: one is generated, and put into the Secret
+    /// <name>-client.
     pub root_password_secret_ref: Option<SecretKey>,
 }
 
@@ -268,7 +272,7 @@ pub struct SecretKey {
     /// A Secret in the cluster's namespace.
     #[schemars(length(max = 253))]
     pub name: String,
-    /// The key within it.
+    /// The key in that Secret.
     #[schemars(length(min = 1, max = 253))]
     pub key: String,
 }

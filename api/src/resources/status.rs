@@ -10,9 +10,10 @@ use super::{Reason, SourceType, conditions};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct EtcdClusterStatus {
-    /// The generation of the spec that this status describes. Its deletionPolicy is in force.
+    /// The generation of the spec that this status describes. The deletionPolicy of that generation
+    /// is in force.
     pub observed_generation: Option<i64>,
-    /// The pinned etcd cluster ID, in hex.
+    /// The etcd cluster ID, in hex. Once it is set, only a restore or a recovery changes it.
     pub cluster_id: Option<String>,
     /// The oldest etcd version that a voter runs.
     #[schemars(length(max = 16))]
@@ -33,18 +34,19 @@ pub struct EtcdClusterStatus {
     /// One entry for each pod.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<MemberStatus>,
-    /// The pods that still run an older launcher than the controller's. Each takes up the newer one
-    /// at its next restart, which `kubectl rollout restart` on the StatefulSet brings about.
+    /// The pods that still run an older launcher than the controller's. Each gets the newer one at
+    /// its next restart. To restart them, run `kubectl rollout restart` on the StatefulSet.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outdated_launchers: Vec<String>,
-    /// The certificates.
+    /// The state of the certificates.
     pub tls: Option<TlsStatus>,
     /// Whether etcd's authentication was on when last seen. While it is off, every client that can
     /// connect may read and write every key.
     pub auth_enabled: Option<bool>,
     /// The last restore or recovery, which this cluster's data comes from.
     pub last_restore: Option<LastRestore>,
-    /// The IDs that this cluster had before its restores. Their members never run again.
+    /// The IDs that this cluster had before its restores. etcd is never started again on data with
+    /// one of these IDs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replaced_cluster_ids: Vec<String>,
     /// Available, Ready, Progressing and Degraded.
@@ -77,34 +79,36 @@ impl EtcdClusterStatus {
 pub struct MemberStatus {
     /// The pod's name.
     pub name: String,
-    /// The etcd member ID, in hex. Absent while the pod is no member.
+    /// The etcd member ID, in hex. Absent while the pod is not a member.
     pub id: Option<String>,
-    /// Voter or Learner. Absent while the pod is no member.
+    /// Voter or Learner. Absent while the pod is not a member.
     pub role: Option<Role>,
-    /// Whether it is a voter that completes a linearizable read.
+    /// Whether the member is a voter and can complete a linearizable read.
     #[serde(default)]
     pub healthy: bool,
     /// The version of its etcd.
     pub version: Option<String>,
     /// The node that the pod is on.
     pub node: Option<String>,
-    /// One word for what is wrong or awaited.
+    /// One word for what is wrong with the member, or what it is waiting for.
     pub reason: Option<String>,
     /// What is wrong, and what happens next or what you must do.
     pub message: Option<String>,
-    /// Since when it has been unhealthy.
+    /// When the member became unhealthy.
     pub since: Option<Time>,
     /// How often etcd or its container was restarted in this pod.
     pub restarts: Option<u32>,
-    /// How often it was killed for lack of memory in this pod.
+    /// How often etcd was killed for lack of memory in this pod.
     pub oom_kills: Option<u32>,
     /// The last fatal line of etcd or the launcher.
     pub last_fatal: Option<String>,
-    /// Without quorum: what its volume holds.
+    /// What the member's volume holds: Member, Empty, Damaged or Unusable. Set only while the
+    /// cluster has no quorum.
     pub volume: Option<String>,
-    /// Without quorum: the last raft index on its volume.
+    /// The last raft index on the member's volume. Set only while the cluster has no quorum.
     pub last_index: Option<u64>,
-    /// The size of the data that restores have set aside on its volume. It stays until you release it.
+    /// The size of the old data that restores have left on the member's volume. The data stays
+    /// until you run `kubectl etcd release`.
     pub kept_bytes: Option<u64>,
 }
 
@@ -119,11 +123,11 @@ impl MemberStatus {
 pub struct LastRestore {
     /// Backup, Survivor or Empty.
     pub source: SourceType,
-    /// The pod that the cluster started in. With Survivor, its data was used.
+    /// The pod that the restored cluster started in. With Survivor, this pod's data was used.
     pub member: String,
-    /// The ID of the cluster that it made.
+    /// The ID of the restored cluster.
     pub cluster_id: String,
-    /// When that cluster took over.
+    /// When the restored cluster replaced the old one.
     pub time: Time,
     /// What was done, and what may be missing.
     pub message: String,
@@ -138,7 +142,7 @@ pub enum Role {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TlsStatus {
-    /// When the first certificate or CA in use expires.
+    /// The earliest expiry time of the certificates and CAs in use.
     pub next_expiry: Option<Time>,
     /// The stage of a CA rotation, while there is one: TrustingBoth, then Overlap.
     pub rotation: Option<String>,
