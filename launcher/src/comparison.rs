@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use futures::future::join_all;
 use membership::alarms::{AlarmKind, Call};
-use membership::hashes::{Comparison, Hash};
+use membership::hashes::{Comparison, Hash, compaction_to_compare};
 use membership::{Etcd, MemberId, MemberList, Ordinal, Report, quorum};
 
 use crate::local::{Local, Run};
 
 /// A member that is in the middle of a compaction can hash differently, and then never twice alike.
 const BEFORE_SECOND_LOOK: Duration = Duration::from_millis(300);
+const LONGEST_DOUBT: Duration = Duration::from_secs(60);
 
 /// A voter whose pod runs that very member, and its revision.
 type Voter = (MemberId, Ordinal, i64);
@@ -82,14 +83,17 @@ impl Comparer {
                 comparison = Comparison::Inconclusive;
             }
         }
+        // A call that hung counts in `took`, and a repair waits for a conclusion.
         let life = match comparison {
-            Comparison::Inconclusive => Duration::from_secs(1),
-            Comparison::Majority { .. } | Comparison::Split => Duration::from_secs(5),
+            Comparison::Inconclusive => (20 * took).clamp(Duration::from_secs(1), LONGEST_DOUBT),
+            Comparison::Majority { .. } | Comparison::Split => {
+                (20 * took).max(Duration::from_secs(5))
+            }
         };
         let last = self.last.insert(Last {
             comparison,
             voters: answering(list, reports),
-            until: Instant::now() + life.max(20 * took),
+            until: Instant::now() + life,
         });
         &last.comparison
     }
@@ -99,18 +103,16 @@ type Hashes = BTreeMap<MemberId, Hash>;
 
 async fn ask(local: &Local, voters: &[Voter], revision: i64) -> Hashes {
     let calls = voters.iter().map(|(member, pod, _)| async move {
-        Some((*member, local.peers.hash(*pod, revision).await.ok()?))
+        let hash = local.peers.hash(*pod, revision).await;
+        let hash = hash.inspect_err(|error| tracing::info!(%pod, revision, "no hash: {error:#}"));
+        Some((*member, hash.ok()?))
     });
     join_all(calls).await.into_iter().flatten().collect()
 }
 
-/// A compaction hashes what it deletes too, and etcd keeps those hashes. It raises its alarm again
-/// each minute for as long as they differ, even if the wrong value is gone by now.
 async fn hashes(local: &Local, voters: &[Voter], list: &MemberList, is_alarmed: bool) -> Hashes {
     let current = current_hashes(local, voters, list).await;
-    let is_clean = !Comparison::of(&current, list).shows_a_difference();
-    let compacted = current.values().map(|it| it.compacted).max();
-    if let Some(revision) = compacted.filter(|it| is_alarmed && is_clean && *it > 0) {
+    if let Some(revision) = compaction_to_compare(&current, list, is_alarmed) {
         let kept = ask(local, voters, revision).await;
         if !Comparison::of(&kept, list).corrupt().is_empty() {
             return kept;

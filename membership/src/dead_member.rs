@@ -34,7 +34,7 @@ pub struct Observation<'a> {
     /// A linearizable list, read after the reports.
     pub list: Option<&'a MemberList>,
     /// For how long the cluster has had a quorum. The timeout counts only that time: when nodes
-    /// return one by one after an outage, the last must not be dead the moment quorum is back.
+    /// return one by one after an outage, the last must not be replaced as soon as quorum is back.
     pub quorum_for: Duration,
     /// The cap on replacements of dead members across all clusters has room.
     pub has_slot: bool,
@@ -119,7 +119,7 @@ impl Rules {
                 claim: order.claim.clone(),
             });
         }
-        // Once a majority has mounted the replacement, no steward brings the pod back in.
+        // Once a majority has mounted the order, no steward brings the pod back in.
         let mounted = list
             .agreed_roster(seen.pods)
             .is_some_and(|agreed| agreed.dead_members.contains(order));

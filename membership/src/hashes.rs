@@ -69,3 +69,17 @@ impl Comparison {
         *self == Comparison::Split || !self.corrupt().is_empty()
     }
 }
+
+/// The revision of the last compaction, if a CORRUPT alarm stands although the `current` hashes agree.
+///
+/// A compaction hashes what it deletes too, and etcd keeps those hashes. It raises its alarm again
+/// each minute for as long as they differ, even if the wrong value is gone by now.
+pub fn compaction_to_compare(
+    current: &BTreeMap<MemberId, Hash>,
+    list: &MemberList,
+    is_alarmed: bool,
+) -> Option<i64> {
+    let agree = !Comparison::of(current, list).shows_a_difference();
+    let compacted = current.values().map(|it| it.compacted).max();
+    compacted.filter(|it| is_alarmed && agree && *it > 0)
+}

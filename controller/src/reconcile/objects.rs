@@ -6,6 +6,7 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 use membership::Ordinal;
+use membership::stopping::least_available;
 use serde_json::{Value, json};
 
 use crate::observed::Observed;
@@ -153,7 +154,7 @@ pub async fn budget(scope: Scope<'_>, cluster: &Observed<'_>, out: &mut Outcome)
         .reports
         .list
         .as_ref()
-        .map(|list| render::least_available(list.members.len(), size, is_deleted));
+        .map(|list| least_available(list.members.len(), size, is_deleted));
     let kept = live
         .and_then(|budget| json!(budget.spec)["minAvailable"].as_u64())
         .map(|least| least as usize);
@@ -161,7 +162,7 @@ pub async fn budget(scope: Scope<'_>, cluster: &Observed<'_>, out: &mut Outcome)
         .view
         .roster()
         .filter(|roster| roster.cluster_id.is_some())
-        .map(|roster| render::least_available(roster.size.into(), size, is_deleted));
+        .map(|roster| least_available(roster.size.into(), size, is_deleted));
     if let Some(least) = listed.or(kept).or(planned) {
         let written = scope
             .calls

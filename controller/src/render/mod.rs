@@ -116,18 +116,6 @@ pub fn roster(names: &Names, roster: &str, hints: &str) -> Value {
     json!({"metadata": metadata(names, &names.roster()), "data": {ROSTER_KEY: roster, HINTS_KEY: hints}})
 }
 
-/// One of `members` may be disrupted at a time. That costs a cluster of size 1 or 2 its quorum for
-/// a moment, but the alternative is a drain that never ends. A larger cluster that is down to two
-/// members is in the middle of a replacement, and can spare neither. Nor can one whose data would go
-/// with a deleted claim.
-pub fn least_available(members: usize, size: u8, has_deleted_claim: bool) -> usize {
-    if (members == 2 && size > 2) || (members <= 2 && has_deleted_claim) {
-        members
-    } else {
-        members.saturating_sub(1)
-    }
-}
-
 /// An unready pod may go at any time, unless its data would go with it.
 pub fn budget(names: &Names, least: usize, loses_data: bool) -> Value {
     json!({
@@ -201,23 +189,4 @@ fn claim_template(names: &Names, spec: &EtcdClusterSpec) -> Value {
             "resources": {"requests": {"storage": size}},
         },
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_cluster_in_the_middle_of_a_replacement_spares_nobody() {
-        assert_eq!(least_available(3, 3, false), 2);
-        assert_eq!(least_available(2, 3, false), 2);
-        assert_eq!(
-            [least_available(2, 2, false), least_available(1, 1, false)],
-            [1, 0]
-        );
-        assert_eq!(
-            [1, 2, 3].map(|size| least_available(size.into(), size, true)),
-            [1, 2, 2]
-        );
-    }
 }

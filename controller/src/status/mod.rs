@@ -74,7 +74,7 @@ pub struct DeadMembers {
     pub nodes_unknown: bool,
 }
 
-/// Of the volumes.
+/// How the growth of the volumes stands.
 #[derive(Default)]
 pub struct Growth {
     pub wait: Option<String>,

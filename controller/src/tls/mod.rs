@@ -39,7 +39,7 @@ use crate::runtime::{Event, Note};
 use api::names::Names;
 use api::{Auth, Tls, TlsStatus};
 
-/// What one reconciliation of the reconciler knows.
+/// What is known while one cluster's certificates are reconciled.
 #[derive(Clone, Copy)]
 pub struct Input<'a> {
     pub names: &'a Names,

@@ -42,10 +42,11 @@ pub struct Local {
     /// Written by the supervisor.
     pub run: watch::Sender<Option<Arc<Run>>>,
     pub supervision: watch::Sender<state::Supervision>,
+    /// Written by the supervisor, and cleared by the health check that finds a quorum.
     pub diagnosis: watch::Sender<Diagnosis>,
     /// Written by the steward.
     pub stewardship: watch::Sender<state::Stewardship>,
-    /// Each written by the module of that job.
+    /// Each written by the module of that job. The supervisor also ends a defragmentation.
     pub defragmentation: watch::Sender<state::Defragmentation>,
     pub restore_failure: watch::Sender<Option<RestoreFailure>>,
     pub disk_is_short: watch::Sender<bool>,

@@ -29,7 +29,7 @@ pub struct Run {
     pub last_health: watch::Sender<Option<(Instant, Health)>>,
 }
 
-/// The supervisor's.
+/// What the supervisor adds to the report.
 #[derive(Default)]
 pub struct Supervision {
     pub restarts: u32,
@@ -52,7 +52,7 @@ pub struct Diagnosis {
     pub view: Option<MemberList>,
 }
 
-/// The steward's.
+/// What the steward adds to the report.
 #[derive(Default)]
 pub struct Stewardship {
     pub waiting: Option<String>,

@@ -66,16 +66,16 @@ impl AddressBook {
         self.found.insert(pod, address) != Some(address)
     }
 
-    /// Notes that the pod was at none of `tried`, where a `unknown` may have answered in its
-    /// place. True if the hosts file must change.
-    pub fn mark_missing(&mut self, pod: Ordinal, tried: &[IpAddr], unknown: bool) -> bool {
+    /// Notes that the pod was at none of `tried`. `is_taken` says that another pod answered there.
+    /// True if the hosts file must change.
+    pub fn mark_missing(&mut self, pod: Ordinal, tried: &[IpAddr], is_taken: bool) -> bool {
         // Another search may have found it elsewhere in the meantime.
         let found = self.found.get(&pod).copied();
         if found.is_some_and(|address| !tried.contains(&address)) {
             return false;
         }
         let since = *self.missing_since.entry(pod).or_insert_with(Instant::now);
-        let lost = found.filter(|_| unknown || since.elapsed() > SILENCE_BORNE);
+        let lost = found.filter(|_| is_taken || since.elapsed() > SILENCE_BORNE);
         if let Some(address) = lost {
             self.found.remove(&pod);
             self.unverified.entry(pod).or_insert(address);
