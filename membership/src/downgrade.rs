@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::{Details, MemberList, Ordinal, Pods, Roster, Version};
+use crate::{Damage, Details, MemberList, Ordinal, Pods, Roster, Version, Volume};
 
 /// A call to etcd's downgrade API.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -62,6 +62,23 @@ impl Versions {
 /// while it is down. Any other etcd than the roster's is a mistake, and the data waits for the right one.
 pub fn replaces_newer_data(roster: &Roster, binary: Version) -> bool {
     roster.etcd_version.map(Version::minor_only) == Some(binary.minor_only())
+}
+
+/// Whether the pods must return to the newer etcd, and prepare the downgrade again.
+///
+/// While a downgrade is cancelled, the data moves on if every member still runs the newer etcd. A pod
+/// that restarts just then cannot read it, and without a quorum its member cannot be replaced.
+pub fn starts_over(pods: &Pods, list: Option<&MemberList>) -> bool {
+    let is_too_new = |volume| {
+        matches!(
+            volume,
+            Volume::Damaged {
+                damage: Damage::TooNew,
+                ..
+            }
+        )
+    };
+    list.is_none() && pods.values().any(|pod| is_too_new(pod.volume))
 }
 
 impl fmt::Display for Downgrade {

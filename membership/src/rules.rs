@@ -47,7 +47,7 @@ guards! {
     RemovalKeepsQuorum,
     /// A member that etcd blames goes only if a majority of the voters' hashes bears that out.
     BlameNeedsMajority,
-    /// No member is added, and no healthy one leaves, while the voters' hashes differ.
+    /// No member is added or promoted, and no intact one leaves, while the voters' hashes differ.
     ResizeAwaitsHashes,
     /// A pod whose etcd is older than the data is added only after a downgrade.
     JoinAwaitsDowngrade,

@@ -227,7 +227,20 @@ impl Round<'_> {
         } else {
             return None;
         };
-        Some(self.remove(member, why))
+        let verdict = self.remove(member, why);
+        let may_hold_data = !member.learner && matches!(why, Removal::Dead | Removal::Surplus);
+        Some(match verdict {
+            Ok(step) if may_hold_data => self.check_no_difference().map(|()| step),
+            verdict => verdict,
+        })
+    }
+
+    /// A voter that is only down may yet return, and show which of the others is right.
+    fn check_no_difference(&self) -> Result<(), Wait> {
+        match self.check_hashes() {
+            Err(Wait::Inconclusive) => Ok(()),
+            verdict => verdict,
+        }
     }
 
     /// For a voter that etcd blames and that the comparison does not. Unset if its hash clears it.
@@ -309,7 +322,8 @@ impl Round<'_> {
                     if self.seen.is_caught_up(applied))
             });
         if self.rules.passes(Guard::PromoteOnlyLive, caught_up) {
-            self.check_join(pod).map(|()| Step::Promote(learner.id))
+            let checked = self.check_join(pod).and_then(|()| self.check_hashes());
+            checked.map(|()| Step::Promote(learner.id))
         } else if is_stalled {
             self.remove(learner, Removal::Stalled)
         } else {

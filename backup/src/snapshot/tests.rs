@@ -2,7 +2,6 @@
 //! tests compare with real ones.
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use ring::digest::{SHA256, digest};
 
 use super::*;
@@ -252,8 +251,6 @@ fn a_bucket_that_is_damaged_or_too_large_is_an_error_and_never_a_part_of_it() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
-
     #[test]
     fn nothing_behind_the_hash_is_taken(
         padding in prop::collection::vec(any::<u8>(), 0..10_000),

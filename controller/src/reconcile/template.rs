@@ -4,7 +4,7 @@
 use api::Reason;
 use api::names::{LAUNCHER_IMAGE, RESTARTED_AT, SETTINGS, VERSION};
 use kube::ResourceExt;
-use membership::Version;
+use membership::{Version, downgrade};
 
 use crate::observed::{Observed, View};
 use crate::render::{self, Template, WantedPods};
@@ -101,13 +101,18 @@ fn decide(
     let downgrade = versions::downgrade_wait(version, &cluster.reports);
     // Once the template is the older version's, a pod that fails on it must stay repairable.
     let begun = live.is_some_and(|live| live.minor_only() == version.minor_only());
-    let wanted_pods = match begun || downgrade.is_none() {
-        true => Some(wanted),
-        false => stay_on(newer).map(|kept| WantedPods {
-            version: Some(version),
-            ..kept
-        }),
+    let reports = &cluster.reports;
+    let wanted_pods = if begun && downgrade::starts_over(&reports.pods, reports.list.as_ref()) {
+        render(cluster, launcher, newer, None, problems).or(Some(wanted))
+    } else if begun || downgrade.is_none() {
+        Some(wanted)
+    } else {
+        stay_on(newer)
     };
+    let wanted_pods = wanted_pods.map(|it| WantedPods {
+        version: Some(version),
+        ..it
+    });
     Choice {
         downgrade,
         ..only(wanted_pods)

@@ -99,7 +99,8 @@ impl Tail {
                     self.marks.pop_front();
                 }
             }
-            Record::HardState { commit } => self.commit = commit,
+            // One that is half written can read as lower, never as higher.
+            Record::HardState { commit } => self.commit = self.commit.max(commit),
             Record::Snapshot { index } => self.newest_snapshot = index,
             Record::Other => {}
         }

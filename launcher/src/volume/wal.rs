@@ -90,6 +90,10 @@ pub fn skim(segment: &mut BufReader<impl Read + Seek>) -> io::Result<Option<(Rec
     else {
         return Ok(None);
     };
+    // The length of its data is still one of the file's zeros.
+    if data.is_empty() && matches!(kind, ENTRY | HARD_STATE | SNAPSHOT) {
+        return Ok(None);
+    }
     segment.seek_relative((length + padding - read) as i64)?;
     let record = leading_fields(data).map(|([first, _, third], _)| match kind {
         ENTRY => Record::Entry { index: third },

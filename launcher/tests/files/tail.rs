@@ -48,22 +48,23 @@ proptest! {
     fn a_look_at_any_moment_of_a_write_misses_nothing(
         index in 6_u64..,
         length in 0..300_usize,
-        cut: prop::sample::Index,
     ) {
         let entry = Record::Entry { index, payload: vec![1; length] };
         let records = [entry, Record::HardState, Record::Snapshot { index: 4 }];
         let bytes = records.iter().fold(Segment::first(IDENTITY), Segment::with).bytes;
         let directory = tempfile::tempdir()?;
         let path = directory.path().join("0-0.wal");
-        let mut tail = Tail::new(directory.path().into());
         // etcd writes in multiples of 8 bytes, into a file of zeros.
-        let mut begun = bytes.clone();
-        begun[cut.index(bytes.len()) / 8 * 8..].fill(0);
-        for state in [&begun, &bytes] {
-            fs::write(&path, state)?;
-            tail.read_to_end()?;
+        for cut in (0..bytes.len()).step_by(8) {
+            let mut tail = Tail::new(directory.path().into());
+            let mut begun = bytes.clone();
+            begun[cut..].fill(0);
+            for state in [&begun, &bytes] {
+                fs::write(&path, state)?;
+                tail.read_to_end()?;
+            }
+            prop_assert_eq!((tail.last, tail.commit, tail.snapshot), (index, 5, 4));
+            prop_assert_eq!(tail.written, bytes.len() as u64);
         }
-        prop_assert_eq!((tail.last, tail.commit, tail.snapshot), (index, 5, 4));
-        prop_assert_eq!(tail.written, bytes.len() as u64);
     }
 }

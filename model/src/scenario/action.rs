@@ -141,7 +141,7 @@ impl Scenario {
             self.replaces_dead.then_some(Actor::DeadMember),
             (may_roll && pods().any(|at| world.is_outdated(at))).then_some(Actor::Rollout),
             world.hibernate.then_some(Actor::Hibernation),
-            (world.template_version != world.wanted_version).then_some(Actor::Template),
+            self.versioned.then_some(Actor::Template),
             self.restores.then_some(Actor::Restore),
         ];
         let controllers = controllers.map(|actor| actor.filter(|_| !world.asleep));

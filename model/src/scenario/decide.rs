@@ -40,8 +40,7 @@ impl Scenario {
             Actor::Rollout => self.rollout(seen, &reports, list),
             Actor::Restore => self.restore(seen, &reports),
             Actor::Hibernation => self.hibernation(seen, &reports, list),
-            Actor::Template => (!prepares_downgrade(seen, &reports, list))
-                .then_some(Call::WriteTemplate(seen.version)),
+            Actor::Template => template(world, seen, &reports, list),
         }?;
         let breaks = judge::decision(self, world, seen, call);
         Some(Decision { call, breaks })
@@ -312,6 +311,17 @@ impl Scenario {
             restore::Step::Refuse(_) => Call::EndRequest(seen.request?.0),
         })
     }
+}
+
+fn template(world: &World, seen: &Seen, reports: &Pods, list: Option<&MemberList>) -> Option<Call> {
+    let version = if !prepares_downgrade(seen, reports, list) {
+        seen.version
+    } else if downgrade::starts_over(reports, list) {
+        Minor::Newer
+    } else {
+        return None;
+    };
+    (version != world.template_version).then_some(Call::WriteTemplate(version))
 }
 
 /// While a voter still runs the older version, no data has moved on, and there is nothing to prepare.

@@ -237,7 +237,8 @@ pub fn is_dead_end(scenario: &Scenario, world: &World) -> bool {
         .roster
         .value
         .is_some_and(|state| state.dead_member.is_some())
-        && world.cluster(cluster).quorum == Some(false);
+        && world.cluster(cluster).quorum == Some(false)
+        && !world.has_corruption();
     // An order must end, and so must a lost quorum if a recovery may start unasked.
     let is_survivor = |at| {
         let data = world
