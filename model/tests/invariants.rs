@@ -135,9 +135,7 @@ fn check_for(guard: Guard) -> Check {
     use Invariant::*;
     match guard {
         OnlySeedFounds => Breaks(OneCluster, FOUNDING),
-        FoundOnlyUnpinned | FoundOnlyIfAllEmpty | ReplicasCoverClaims => {
-            Breaks(OneCluster, RECREATION)
-        }
+        FoundOnlyIfAllEmpty | ReplicasCoverClaims => Breaks(OneCluster, RECREATION),
         JoinOnlyVacantLearner => Breaks(OwnIdentity, FOUNDING),
         JoinOnlyIfPeersAgree => Breaks(OwnIdentity, STALE_VIEWS),
         PromoteOnlyLive => Breaks(QuorumKept, FOUNDING),
@@ -180,6 +178,7 @@ fn check_for(guard: Guard) -> Check {
         AutomaticNeedsLostMajority => Breaks(OneCluster, AUTOMATIC_RECOVERY_NEVER_ON_SILENCE),
         AutomaticHearsEveryPod => Breaks(DataKept, AUTOMATIC_RECOVERY_OF_FOUR),
         AddOnlyEmpty | ShrinkAwaitsPin | DeadMemberOnlyPinnedCluster => Simulation,
+        FoundOnlyUnpinned => Redundant(RECREATION),
         JoinKeepsQuorum => Redundant(TWO_STEWARDS_REPLACING),
         DeadMemberKeepsQuorum => Redundant(REPLACEMENT),
     }
