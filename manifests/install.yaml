@@ -67,19 +67,19 @@ spec:
               upkeep:
                 clearNoSpace: true
                 defragment: true
-            description: The cluster that is wanted. Every field is optional.
+            description: The desired state of the cluster. Every field is optional.
             properties:
               auth:
                 description: etcd's own users and roles.
                 properties:
                   enabled:
-                    description: "true creates the user root and turns etcd's access control on; false turns it off. Unset: it is left as it is."
+                    description: "true creates the user root and turns etcd's access control on; false turns it off. Unset: etcd's setting is left as it is."
                     type: boolean
                   rootPasswordSecretRef:
-                    description: "Root's password. Unset: one is generated, and put into the Secret <name>-client."
+                    description: "The password of etcd's user root. Unset: one is generated, and put into the Secret <name>-client."
                     properties:
                       key:
-                        description: The key within it.
+                        description: The key in that Secret.
                         maxLength: 253
                         minLength: 1
                         type: string
@@ -100,7 +100,7 @@ spec:
                     type: object
                 type: object
               bootstrap:
-                description: "What a new cluster starts from. It has no effect on one that has data. Unset: no keys."
+                description: "The data that a new cluster starts with. It has no effect on a cluster that has data. Unset: the cluster starts empty."
                 properties:
                   backup:
                     description: The backup to start from.
@@ -114,7 +114,9 @@ spec:
                           rule: >-
                             self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                       podTemplate:
-                        description: Merged over the pod template of the Job that fetches it, as kubectl patch would.
+                        description: >-
+                          Merged over the pod template of the Job that fetches the backup, as kubectl
+                          patch would.
                         properties:
                           metadata:
                             description: Labels and annotations.
@@ -141,9 +143,10 @@ spec:
                         type: object
                       store:
                         description: >-
-                          Instead of name. The url is that of a backup or of a file from etcdctl snapshot
-                          save, gzipped or not. One that ends in / stands for the newest backup under it,
-                          and is refused if the backups there have several cluster IDs.
+                          Where to read the backup from, instead of name. The url points to a backup, or
+                          to a file from etcdctl snapshot save, gzipped or not. A url that ends in / means
+                          the newest backup in that directory, and is refused if the backups there have
+                          several cluster IDs.
                         properties:
                           addressing:
                             description: "Whether S3 requests name the bucket in the Path or in the Host. Unset: Path."
@@ -155,7 +158,7 @@ spec:
                             description: "The CA of the server's certificate, in PEM. Unset: the public CAs."
                             properties:
                               key:
-                                description: The key within it.
+                                description: The key in that Secret.
                                 maxLength: 253
                                 minLength: 1
                                 type: string
@@ -178,7 +181,7 @@ spec:
                             description: "The key that backups are encrypted with. Unset: they are not encrypted."
                             properties:
                               key:
-                                description: The key within it.
+                                description: The key in that Secret.
                                 maxLength: 253
                                 minLength: 1
                                 type: string
@@ -289,7 +292,7 @@ spec:
                 - message: "clusterSize must be a whole number from 1 to 9; to stop all pods, set hibernate: true"
                   rule: type(self) != int || self != 0
               config:
-                description: "etcd's flags, without dashes, such as heartbeat-interval: 200. Those listed here are the launcher's. A size may be a quantity, such as 8Gi. A flag or a value that etcd would reject is not rolled out."
+                description: "etcd's flags, without the leading dashes, such as heartbeat-interval: 200. Flags that the launcher sets itself are refused; kubectl explain lists them as this object's fields. A size may be a quantity, such as 8Gi. A flag or a value that etcd would reject is not rolled out."
                 properties:
                   advertise-client-urls:
                     description: "Refused: the launcher sets it."
@@ -503,7 +506,7 @@ spec:
                   rule: "!has(dyn(self).wal__dash__dir)"
               deadMemberTimeout:
                 default: 10m
-                description: "How long a member's node may be down or gone before the member and its volume are replaced: a duration of at least 5s, or Never. It waits longer if a node would get half of the members."
+                description: "How long a member's node may be down or gone before the member and its volume are replaced: a duration of at least 5s, or Never. The member is not replaced if that would make a node the first to hold half of the members."
                 maxLength: 24
                 type: string
                 x-kubernetes-validations:
@@ -527,8 +530,8 @@ spec:
                 type: boolean
               image:
                 description: >-
-                  The whole etcd image, instead of imageRepository. It needs version, and a pod
-                  stops if its etcd is another version.
+                  The full reference of the etcd image, instead of imageRepository. You must also
+                  set version; a pod fails if its etcd has a different version.
                 maxLength: 400
                 type: string
                 x-kubernetes-validations:
@@ -545,7 +548,7 @@ spec:
                     gcr.io/etcd-development/etcd
                   rule: self.matches('^([a-zA-Z0-9.-]+(:[0-9]+)?/)?[a-z0-9]+([._/-]+[a-z0-9]+)*$')
               launcherImage:
-                description: "The launcher's image. Unset: the controller's, taken up at the next restart that is needed anyway."
+                description: "The launcher's image. Unset: the controller's default. A new default restarts no running member; pods get it at their next restart."
                 maxLength: 400
                 type: string
                 x-kubernetes-validations:
@@ -554,7 +557,9 @@ spec:
                     self.matches('^([a-zA-Z0-9.-]+(:[0-9]+)?/)?[a-z0-9]+([._/-]+[a-z0-9]+)*(:[a-zA-Z0-9_][a-zA-Z0-9_.-]*)?(@sha256:[0-9a-f]{64})?$')
               paused:
                 default: false
-                description: "The controller only reports: it renews no certificate, and carries out nothing but deletionPolicy."
+                description: >-
+                  Stop the controller from changing the cluster, even to renew certificates. It
+                  still updates status and applies deletionPolicy.
                 type: boolean
               podTemplate:
                 description: Merged over the members' pod template, as kubectl patch would.
@@ -721,8 +726,8 @@ spec:
                 type: string
               resources:
                 description: >-
-                  Resources of the etcd container. With neither a request nor a limit, cpu
-                  requests 50m and memory 128Mi.
+                  Resources of the etcd container. For a resource with neither a request nor a
+                  limit, the request is 50m for cpu and 128Mi for memory.
                 properties:
                   limits:
                     description: The most that each member may use.
@@ -885,14 +890,16 @@ spec:
                     - message: tls.caLifetime must be a duration of at least 30s in h, m and s, such as 24h
                       rule: self.matches('^([0-9]{1,6}[hms]){1,3}$') && duration(self) >= duration('30s')
                   caOverlap:
-                    description: "How long the old CA stays trusted after a rotation, so that clients can follow. Unset: 168h."
+                    description: "How long the old CA stays trusted after a rotation, so that clients have time to load their new certificates. Unset: 168h."
                     maxLength: 24
                     type: string
                     x-kubernetes-validations:
                     - message: tls.caOverlap must be a duration of at least 0s in h, m and s, such as 24h
                       rule: self.matches('^([0-9]{1,6}[hms]){1,3}$') && duration(self) >= duration('0s')
                   caRevision:
-                    description: Any change of this number asks for new managed CAs.
+                    description: >-
+                      Change this number to replace the managed CAs, and the key that signs auth
+                      tokens.
                     format: int64
                     type: integer
                   certificateLifetime:
@@ -908,7 +915,7 @@ spec:
                     default:
                       clientCertificates: Required
                       mode: Managed
-                    description: Between clients and members.
+                    description: TLS between clients and members.
                     properties:
                       clientCertificates:
                         default: Required
@@ -961,7 +968,7 @@ spec:
                   peer:
                     default:
                       mode: Managed
-                    description: Between members, and for the launchers' reports.
+                    description: TLS between members, and for the launchers' reports.
                     properties:
                       mode:
                         default: Managed
@@ -996,12 +1003,14 @@ spec:
                   clearNoSpace:
                     default: true
                     description: >-
-                      Under a NOSPACE alarm, compact all history, defragment, and clear the alarm if
-                      that frees enough.
+                      Under a NOSPACE alarm, defragment the members, compact all history if that is
+                      not enough, and clear the alarm once there is room.
                     type: boolean
                   defragment:
                     default: true
-                    description: Defragment a member when that pays, one at a time and never the leader.
+                    description: >-
+                      Defragment a member when much of its database is unused. Members take turns,
+                      and the leader transfers leadership before its turn.
                     type: boolean
                 type: object
               version:
@@ -1040,7 +1049,9 @@ spec:
                   client that can connect may read and write every key.
                 type: boolean
               clusterId:
-                description: The pinned etcd cluster ID, in hex.
+                description: >-
+                  The etcd cluster ID, in hex. Once it is set, only a restore or a recovery
+                  changes it.
                 type: string
               conditions:
                 description: Available, Ready, Progressing and Degraded.
@@ -1106,10 +1117,12 @@ spec:
                 description: The last restore or recovery, which this cluster's data comes from.
                 properties:
                   clusterId:
-                    description: The ID of the cluster that it made.
+                    description: The ID of the restored cluster.
                     type: string
                   member:
-                    description: The pod that the cluster started in. With Survivor, its data was used.
+                    description: >-
+                      The pod that the restored cluster started in. With Survivor, this pod's data
+                      was used.
                     type: string
                   message:
                     description: What was done, and what may be missing.
@@ -1122,7 +1135,7 @@ spec:
                     - Empty
                     type: string
                   time:
-                    description: When that cluster took over.
+                    description: When the restored cluster replaced the old one.
                     format: date-time
                     type: string
                 required:
@@ -1141,22 +1154,24 @@ spec:
                   properties:
                     healthy:
                       default: false
-                      description: Whether it is a voter that completes a linearizable read.
+                      description: Whether the member is a voter and can complete a linearizable read.
                       type: boolean
                     id:
-                      description: The etcd member ID, in hex. Absent while the pod is no member.
+                      description: The etcd member ID, in hex. Absent while the pod is not a member.
                       type: string
                     keptBytes:
                       description: >-
-                        The size of the data that restores have set aside on its volume. It stays until
-                        you release it.
+                        The size of the old data that restores have left on the member's volume. The
+                        data stays until you run `kubectl etcd release`.
                       minimum: 0.0
                       type: integer
                     lastFatal:
                       description: The last fatal line of etcd or the launcher.
                       type: string
                     lastIndex:
-                      description: "Without quorum: the last raft index on its volume."
+                      description: >-
+                        The last raft index on the member's volume. Set only while the cluster has no
+                        quorum.
                       minimum: 0.0
                       type: integer
                     message:
@@ -1169,31 +1184,31 @@ spec:
                       description: The node that the pod is on.
                       type: string
                     oomKills:
-                      description: How often it was killed for lack of memory in this pod.
+                      description: How often etcd was killed for lack of memory in this pod.
                       minimum: 0.0
                       type: integer
                     reason:
-                      description: One word for what is wrong or awaited.
+                      description: One word for what is wrong with the member, or what it is waiting for.
                       type: string
                     restarts:
                       description: How often etcd or its container was restarted in this pod.
                       minimum: 0.0
                       type: integer
                     role:
-                      description: Voter or Learner. Absent while the pod is no member.
+                      description: Voter or Learner. Absent while the pod is not a member.
                       enum:
                       - Voter
                       - Learner
                       type: string
                     since:
-                      description: Since when it has been unhealthy.
+                      description: When the member became unhealthy.
                       format: date-time
                       type: string
                     version:
                       description: The version of its etcd.
                       type: string
                     volume:
-                      description: "Without quorum: what its volume holds."
+                      description: "What the member's volume holds: Member, Empty, Damaged or Unusable. Set only while the cluster has no quorum."
                       type: string
                   required:
                   - name
@@ -1201,15 +1216,15 @@ spec:
                 type: array
               observedGeneration:
                 description: >-
-                  The generation of the spec that this status describes. Its deletionPolicy is in
-                  force.
+                  The generation of the spec that this status describes. The deletionPolicy of
+                  that generation is in force.
                 format: int64
                 type: integer
               outdatedLaunchers:
                 description: >-
-                  The pods that still run an older launcher than the controller's. Each takes up
-                  the newer one at its next restart, which `kubectl rollout restart` on the
-                  StatefulSet brings about.
+                  The pods that still run an older launcher than the controller's. Each gets the
+                  newer one at its next restart. To restart them, run `kubectl rollout restart` on
+                  the StatefulSet.
                 items:
                   type: string
                 type: array
@@ -1220,8 +1235,8 @@ spec:
                 type: integer
               replacedClusterIds:
                 description: >-
-                  The IDs that this cluster had before its restores. Their members never run
-                  again.
+                  The IDs that this cluster had before its restores. etcd is never started again
+                  on data with one of these IDs.
                 items:
                   type: string
                 type: array
@@ -1234,10 +1249,10 @@ spec:
                 description: The label selector of the pods.
                 type: string
               tls:
-                description: The certificates.
+                description: The state of the certificates.
                 properties:
                   nextExpiry:
-                    description: When the first certificate or CA in use expires.
+                    description: The earliest expiry time of the certificates and CAs in use.
                     format: date-time
                     type: string
                   rotation:
@@ -1327,7 +1342,7 @@ spec:
           store.
         properties:
           spec:
-            description: The backup that is wanted. It cannot be changed.
+            description: The backup to take. Immutable.
             properties:
               clusterName:
                 description: The EtcdCluster, in this namespace.
@@ -1381,7 +1396,7 @@ spec:
                     description: "The CA of the server's certificate, in PEM. Unset: the public CAs."
                     properties:
                       key:
-                        description: The key within it.
+                        description: The key in that Secret.
                         maxLength: 253
                         minLength: 1
                         type: string
@@ -1404,7 +1419,7 @@ spec:
                     description: "The key that backups are encrypted with. Unset: they are not encrypted."
                     properties:
                       key:
-                        description: The key within it.
+                        description: The key in that Secret.
                         maxLength: 253
                         minLength: 1
                         type: string
@@ -1502,13 +1517,13 @@ spec:
             - message: the spec of a backup cannot be changed; make a new one
               rule: self == oldSelf
           status:
-            description: How the backup fares.
+            description: The progress and result of the backup.
             properties:
               clusterId:
                 description: The ID of the etcd cluster that was backed up, in hex.
                 type: string
               completionTime:
-                description: When it succeeded or failed.
+                description: When the backup succeeded or failed.
                 format: date-time
                 type: string
               conditions:
@@ -1566,7 +1581,7 @@ spec:
                 description: The version of the etcd that gave the snapshot.
                 type: string
               oldestKept:
-                description: "Of a schedule's backup: the oldest one that it left in the store."
+                description: "For a scheduled backup: the URL of the schedule's oldest backup that is left after pruning."
                 type: string
               phase:
                 default: Pending
@@ -1578,10 +1593,10 @@ spec:
                 - Failed
                 type: string
               pruneError:
-                description: "Of a schedule's backup: why pruning failed. The backup itself is good."
+                description: "For a scheduled backup: why pruning failed. The backup itself is good."
                 type: string
               pruned:
-                description: "Of a schedule's backup: how many older ones it pruned from the store."
+                description: "For a scheduled backup: how many older backups it pruned from the store."
                 minimum: 0.0
                 type: integer
               revision:
@@ -1596,11 +1611,11 @@ spec:
                 minimum: 0.0
                 type: integer
               startTime:
-                description: When its Job was made.
+                description: When the backup's Job was created.
                 format: date-time
                 type: string
               url:
-                description: The object that holds the backup.
+                description: The URL of the backup's object in the store.
                 type: string
             type: object
         required:
@@ -1708,12 +1723,14 @@ spec:
                 description: "Which of this schedule's backups stay in the store. Unset: all."
                 properties:
                   count:
-                    description: Keep at most this many.
+                    description: Keep at most this many backups.
                     maximum: 1000000.0
                     minimum: 1.0
                     type: integer
                   maxAge:
-                    description: Keep none that is older than this, such as 720h, except the newest.
+                    description: >-
+                      Delete backups that are older than this, such as 720h. The newest backup is
+                      always kept.
                     maxLength: 24
                     type: string
                     x-kubernetes-validations:
@@ -1771,7 +1788,7 @@ spec:
                     description: "The CA of the server's certificate, in PEM. Unset: the public CAs."
                     properties:
                       key:
-                        description: The key within it.
+                        description: The key in that Secret.
                         maxLength: 253
                         minLength: 1
                         type: string
@@ -1794,7 +1811,7 @@ spec:
                     description: "The key that backups are encrypted with. Unset: they are not encrypted."
                     properties:
                       key:
-                        description: The key within it.
+                        description: The key in that Secret.
                         maxLength: 253
                         minLength: 1
                         type: string
@@ -1891,7 +1908,7 @@ spec:
                 type: integer
               suspend:
                 default: false
-                description: Start no backups at the set times. One before an upgrade is still taken.
+                description: Start no backups at the set times. The backup for beforeUpgrade is still taken.
                 type: boolean
               timeZone:
                 description: "The time zone of the schedule, such as Europe/Berlin. Unset: UTC."
@@ -1908,7 +1925,7 @@ spec:
             - store
             type: object
           status:
-            description: How the schedule fares.
+            description: The schedule's recent results and next run.
             properties:
               active:
                 description: The EtcdBackup that is under way.
@@ -1965,13 +1982,11 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               countedThrough:
-                description: >-
-                  The backups that were started for this time or an earlier one are in those
-                  counts.
+                description: successes and failures include the backups that were scheduled up to this time.
                 format: date-time
                 type: string
               dueSince:
-                description: Since when a backup has been due without one succeeding.
+                description: When a backup became due, if none has succeeded since.
                 format: date-time
                 type: string
               failures:
@@ -1980,10 +1995,10 @@ spec:
                 minimum: 0.0
                 type: integer
               lastFailure:
-                description: Why the last backup failed, until one succeeds.
+                description: Why the last backup failed. Cleared when a backup succeeds.
                 type: string
               lastScheduleTime:
-                description: The time that the last backup was started for.
+                description: The scheduled time of the last backup that was started.
                 format: date-time
                 type: string
               lastSuccessTime:
@@ -1991,7 +2006,7 @@ spec:
                 format: date-time
                 type: string
               lastSuccessUrl:
-                description: The object that holds the last good backup.
+                description: The URL of the last good backup.
                 type: string
               nextRunTime:
                 description: When the next backup is due. It starts once the one before has ended.
@@ -2002,7 +2017,7 @@ spec:
                 format: int64
                 type: integer
               pruneError:
-                description: Why the last good backup could not prune.
+                description: Why pruning failed after the last good backup.
                 type: string
               successes:
                 default: 0
@@ -2060,7 +2075,7 @@ spec:
         description: "Replaces an EtcdCluster's data, once: with a backup, a surviving member's data, or nothing."
         properties:
           spec:
-            description: The restore that is wanted. It cannot be changed.
+            description: The restore to carry out. Immutable.
             properties:
               clusterName:
                 description: The EtcdCluster, in this namespace.
@@ -2082,7 +2097,7 @@ spec:
                 description: What the new cluster starts from.
                 properties:
                   backup:
-                    description: "With Backup: which one."
+                    description: "With type Backup: the backup to restore."
                     properties:
                       name:
                         description: An EtcdBackup in this namespace. Its store and its podTemplate are used.
@@ -2093,7 +2108,9 @@ spec:
                           rule: >-
                             self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                       podTemplate:
-                        description: Merged over the pod template of the Job that fetches it, as kubectl patch would.
+                        description: >-
+                          Merged over the pod template of the Job that fetches the backup, as kubectl
+                          patch would.
                         properties:
                           metadata:
                             description: Labels and annotations.
@@ -2120,9 +2137,10 @@ spec:
                         type: object
                       store:
                         description: >-
-                          Instead of name. The url is that of a backup or of a file from etcdctl snapshot
-                          save, gzipped or not. One that ends in / stands for the newest backup under it,
-                          and is refused if the backups there have several cluster IDs.
+                          Where to read the backup from, instead of name. The url points to a backup, or
+                          to a file from etcdctl snapshot save, gzipped or not. A url that ends in / means
+                          the newest backup in that directory, and is refused if the backups there have
+                          several cluster IDs.
                         properties:
                           addressing:
                             description: "Whether S3 requests name the bucket in the Path or in the Host. Unset: Path."
@@ -2134,7 +2152,7 @@ spec:
                             description: "The CA of the server's certificate, in PEM. Unset: the public CAs."
                             properties:
                               key:
-                                description: The key within it.
+                                description: The key in that Secret.
                                 maxLength: 253
                                 minLength: 1
                                 type: string
@@ -2157,7 +2175,7 @@ spec:
                             description: "The key that backups are encrypted with. Unset: they are not encrypted."
                             properties:
                               key:
-                                description: The key within it.
+                                description: The key in that Secret.
                                 maxLength: 253
                                 minLength: 1
                                 type: string
@@ -2256,11 +2274,13 @@ spec:
                     - message: backup needs the name of an EtcdBackup or a store, and not both
                       rule: has(self.name) != has(self.store)
                   member:
-                    description: "With Survivor: the pod whose data is used. Unset: the voter with the latest log."
+                    description: "With type Survivor: the pod whose data is used. Unset: the voter with the latest log."
                     maxLength: 63
                     type: string
                   type:
-                    description: A Backup; the data of a Survivor of a lost quorum; or Empty, for no keys at all.
+                    description: >-
+                      Backup restores a backup. Survivor recovers from a lost quorum with a surviving
+                      member's data. Empty starts with no keys at all.
                     enum:
                     - Backup
                     - Survivor
@@ -2285,12 +2305,12 @@ spec:
             - message: source.member must be the name of one of the cluster's pods, such as demo-0
               rule: "!has(self.source.member) || self.source.member.startsWith(self.clusterName) && self.source.member.matches('-[0-9]$')"
           status:
-            description: How the restore fares.
+            description: The progress and result of the restore.
             properties:
               clusterId:
                 description: >-
-                  The ID of the new cluster, once it has taken the old one's place. A restore
-                  that has failed has it also if that may have happened.
+                  The ID of the new cluster, once it has taken the old one's place. On a failed
+                  restore, it is set if the old cluster was replaced or may have been.
                 type: string
               conditions:
                 description: Complete and Failed.
@@ -2344,7 +2364,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               member:
-                description: The pod that the new cluster starts in. With Survivor, its data is used.
+                description: The pod that the new cluster starts in. With Survivor, this pod's data is used.
                 type: string
               phase:
                 default: Pending

@@ -49,7 +49,7 @@ spec:
           store.
         properties:
           spec:
-            description: The backup that is wanted. It cannot be changed.
+            description: The backup to take. Immutable.
             properties:
               clusterName:
                 description: The EtcdCluster, in this namespace.
@@ -103,7 +103,7 @@ spec:
                     description: "The CA of the server's certificate, in PEM. Unset: the public CAs."
                     properties:
                       key:
-                        description: The key within it.
+                        description: The key in that Secret.
                         maxLength: 253
                         minLength: 1
                         type: string
@@ -126,7 +126,7 @@ spec:
                     description: "The key that backups are encrypted with. Unset: they are not encrypted."
                     properties:
                       key:
-                        description: The key within it.
+                        description: The key in that Secret.
                         maxLength: 253
                         minLength: 1
                         type: string
@@ -224,13 +224,13 @@ spec:
             - message: the spec of a backup cannot be changed; make a new one
               rule: self == oldSelf
           status:
-            description: How the backup fares.
+            description: The progress and result of the backup.
             properties:
               clusterId:
                 description: The ID of the etcd cluster that was backed up, in hex.
                 type: string
               completionTime:
-                description: When it succeeded or failed.
+                description: When the backup succeeded or failed.
                 format: date-time
                 type: string
               conditions:
@@ -288,7 +288,7 @@ spec:
                 description: The version of the etcd that gave the snapshot.
                 type: string
               oldestKept:
-                description: "Of a schedule's backup: the oldest one that it left in the store."
+                description: "For a scheduled backup: the URL of the schedule's oldest backup that is left after pruning."
                 type: string
               phase:
                 default: Pending
@@ -300,10 +300,10 @@ spec:
                 - Failed
                 type: string
               pruneError:
-                description: "Of a schedule's backup: why pruning failed. The backup itself is good."
+                description: "For a scheduled backup: why pruning failed. The backup itself is good."
                 type: string
               pruned:
-                description: "Of a schedule's backup: how many older ones it pruned from the store."
+                description: "For a scheduled backup: how many older backups it pruned from the store."
                 minimum: 0.0
                 type: integer
               revision:
@@ -318,11 +318,11 @@ spec:
                 minimum: 0.0
                 type: integer
               startTime:
-                description: When its Job was made.
+                description: When the backup's Job was created.
                 format: date-time
                 type: string
               url:
-                description: The object that holds the backup.
+                description: The URL of the backup's object in the store.
                 type: string
             type: object
         required:

@@ -95,12 +95,14 @@ spec:
                 description: "Which of this schedule's backups stay in the store. Unset: all."
                 properties:
                   count:
-                    description: Keep at most this many.
+                    description: Keep at most this many backups.
                     maximum: 1000000.0
                     minimum: 1.0
                     type: integer
                   maxAge:
-                    description: Keep none that is older than this, such as 720h, except the newest.
+                    description: >-
+                      Delete backups that are older than this, such as 720h. The newest backup is
+                      always kept.
                     maxLength: 24
                     type: string
                     x-kubernetes-validations:
@@ -158,7 +160,7 @@ spec:
                     description: "The CA of the server's certificate, in PEM. Unset: the public CAs."
                     properties:
                       key:
-                        description: The key within it.
+                        description: The key in that Secret.
                         maxLength: 253
                         minLength: 1
                         type: string
@@ -181,7 +183,7 @@ spec:
                     description: "The key that backups are encrypted with. Unset: they are not encrypted."
                     properties:
                       key:
-                        description: The key within it.
+                        description: The key in that Secret.
                         maxLength: 253
                         minLength: 1
                         type: string
@@ -278,7 +280,7 @@ spec:
                 type: integer
               suspend:
                 default: false
-                description: Start no backups at the set times. One before an upgrade is still taken.
+                description: Start no backups at the set times. The backup for beforeUpgrade is still taken.
                 type: boolean
               timeZone:
                 description: "The time zone of the schedule, such as Europe/Berlin. Unset: UTC."
@@ -295,7 +297,7 @@ spec:
             - store
             type: object
           status:
-            description: How the schedule fares.
+            description: The schedule's recent results and next run.
             properties:
               active:
                 description: The EtcdBackup that is under way.
@@ -352,13 +354,11 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               countedThrough:
-                description: >-
-                  The backups that were started for this time or an earlier one are in those
-                  counts.
+                description: successes and failures include the backups that were scheduled up to this time.
                 format: date-time
                 type: string
               dueSince:
-                description: Since when a backup has been due without one succeeding.
+                description: When a backup became due, if none has succeeded since.
                 format: date-time
                 type: string
               failures:
@@ -367,10 +367,10 @@ spec:
                 minimum: 0.0
                 type: integer
               lastFailure:
-                description: Why the last backup failed, until one succeeds.
+                description: Why the last backup failed. Cleared when a backup succeeds.
                 type: string
               lastScheduleTime:
-                description: The time that the last backup was started for.
+                description: The scheduled time of the last backup that was started.
                 format: date-time
                 type: string
               lastSuccessTime:
@@ -378,7 +378,7 @@ spec:
                 format: date-time
                 type: string
               lastSuccessUrl:
-                description: The object that holds the last good backup.
+                description: The URL of the last good backup.
                 type: string
               nextRunTime:
                 description: When the next backup is due. It starts once the one before has ended.
@@ -389,7 +389,7 @@ spec:
                 format: int64
                 type: integer
               pruneError:
-                description: Why the last good backup could not prune.
+                description: Why pruning failed after the last good backup.
                 type: string
               successes:
                 default: 0

@@ -40,7 +40,7 @@ spec:
         description: "Replaces an EtcdCluster's data, once: with a backup, a surviving member's data, or nothing."
         properties:
           spec:
-            description: The restore that is wanted. It cannot be changed.
+            description: The restore to carry out. Immutable.
             properties:
               clusterName:
                 description: The EtcdCluster, in this namespace.
@@ -62,7 +62,7 @@ spec:
                 description: What the new cluster starts from.
                 properties:
                   backup:
-                    description: "With Backup: which one."
+                    description: "With type Backup: the backup to restore."
                     properties:
                       name:
                         description: An EtcdBackup in this namespace. Its store and its podTemplate are used.
@@ -73,7 +73,9 @@ spec:
                           rule: >-
                             self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                       podTemplate:
-                        description: Merged over the pod template of the Job that fetches it, as kubectl patch would.
+                        description: >-
+                          Merged over the pod template of the Job that fetches the backup, as kubectl
+                          patch would.
                         properties:
                           metadata:
                             description: Labels and annotations.
@@ -100,9 +102,10 @@ spec:
                         type: object
                       store:
                         description: >-
-                          Instead of name. The url is that of a backup or of a file from etcdctl snapshot
-                          save, gzipped or not. One that ends in / stands for the newest backup under it,
-                          and is refused if the backups there have several cluster IDs.
+                          Where to read the backup from, instead of name. The url points to a backup, or
+                          to a file from etcdctl snapshot save, gzipped or not. A url that ends in / means
+                          the newest backup in that directory, and is refused if the backups there have
+                          several cluster IDs.
                         properties:
                           addressing:
                             description: "Whether S3 requests name the bucket in the Path or in the Host. Unset: Path."
@@ -114,7 +117,7 @@ spec:
                             description: "The CA of the server's certificate, in PEM. Unset: the public CAs."
                             properties:
                               key:
-                                description: The key within it.
+                                description: The key in that Secret.
                                 maxLength: 253
                                 minLength: 1
                                 type: string
@@ -137,7 +140,7 @@ spec:
                             description: "The key that backups are encrypted with. Unset: they are not encrypted."
                             properties:
                               key:
-                                description: The key within it.
+                                description: The key in that Secret.
                                 maxLength: 253
                                 minLength: 1
                                 type: string
@@ -236,11 +239,13 @@ spec:
                     - message: backup needs the name of an EtcdBackup or a store, and not both
                       rule: has(self.name) != has(self.store)
                   member:
-                    description: "With Survivor: the pod whose data is used. Unset: the voter with the latest log."
+                    description: "With type Survivor: the pod whose data is used. Unset: the voter with the latest log."
                     maxLength: 63
                     type: string
                   type:
-                    description: A Backup; the data of a Survivor of a lost quorum; or Empty, for no keys at all.
+                    description: >-
+                      Backup restores a backup. Survivor recovers from a lost quorum with a surviving
+                      member's data. Empty starts with no keys at all.
                     enum:
                     - Backup
                     - Survivor
@@ -265,12 +270,12 @@ spec:
             - message: source.member must be the name of one of the cluster's pods, such as demo-0
               rule: "!has(self.source.member) || self.source.member.startsWith(self.clusterName) && self.source.member.matches('-[0-9]$')"
           status:
-            description: How the restore fares.
+            description: The progress and result of the restore.
             properties:
               clusterId:
                 description: >-
-                  The ID of the new cluster, once it has taken the old one's place. A restore
-                  that has failed has it also if that may have happened.
+                  The ID of the new cluster, once it has taken the old one's place. On a failed
+                  restore, it is set if the old cluster was replaced or may have been.
                 type: string
               conditions:
                 description: Complete and Failed.
@@ -324,7 +329,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               member:
-                description: The pod that the new cluster starts in. With Survivor, its data is used.
+                description: The pod that the new cluster starts in. With Survivor, this pod's data is used.
                 type: string
               phase:
                 default: Pending

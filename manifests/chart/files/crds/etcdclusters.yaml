@@ -67,19 +67,19 @@ spec:
               upkeep:
                 clearNoSpace: true
                 defragment: true
-            description: The cluster that is wanted. Every field is optional.
+            description: The desired state of the cluster. Every field is optional.
             properties:
               auth:
                 description: etcd's own users and roles.
                 properties:
                   enabled:
-                    description: "true creates the user root and turns etcd's access control on; false turns it off. Unset: it is left as it is."
+                    description: "true creates the user root and turns etcd's access control on; false turns it off. Unset: etcd's setting is left as it is."
                     type: boolean
                   rootPasswordSecretRef:
-                    description: "Root's password. Unset: one is generated, and put into the Secret <name>-client."
+                    description: "The password of etcd's user root. Unset: one is generated, and put into the Secret <name>-client."
                     properties:
                       key:
-                        description: The key within it.
+                        description: The key in that Secret.
                         maxLength: 253
                         minLength: 1
                         type: string
@@ -100,7 +100,7 @@ spec:
                     type: object
                 type: object
               bootstrap:
-                description: "What a new cluster starts from. It has no effect on one that has data. Unset: no keys."
+                description: "The data that a new cluster starts with. It has no effect on a cluster that has data. Unset: the cluster starts empty."
                 properties:
                   backup:
                     description: The backup to start from.
@@ -114,7 +114,9 @@ spec:
                           rule: >-
                             self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                       podTemplate:
-                        description: Merged over the pod template of the Job that fetches it, as kubectl patch would.
+                        description: >-
+                          Merged over the pod template of the Job that fetches the backup, as kubectl
+                          patch would.
                         properties:
                           metadata:
                             description: Labels and annotations.
@@ -141,9 +143,10 @@ spec:
                         type: object
                       store:
                         description: >-
-                          Instead of name. The url is that of a backup or of a file from etcdctl snapshot
-                          save, gzipped or not. One that ends in / stands for the newest backup under it,
-                          and is refused if the backups there have several cluster IDs.
+                          Where to read the backup from, instead of name. The url points to a backup, or
+                          to a file from etcdctl snapshot save, gzipped or not. A url that ends in / means
+                          the newest backup in that directory, and is refused if the backups there have
+                          several cluster IDs.
                         properties:
                           addressing:
                             description: "Whether S3 requests name the bucket in the Path or in the Host. Unset: Path."
@@ -155,7 +158,7 @@ spec:
                             description: "The CA of the server's certificate, in PEM. Unset: the public CAs."
                             properties:
                               key:
-                                description: The key within it.
+                                description: The key in that Secret.
                                 maxLength: 253
                                 minLength: 1
                                 type: string
@@ -178,7 +181,7 @@ spec:
                             description: "The key that backups are encrypted with. Unset: they are not encrypted."
                             properties:
                               key:
-                                description: The key within it.
+                                description: The key in that Secret.
                                 maxLength: 253
                                 minLength: 1
                                 type: string
@@ -289,7 +292,7 @@ spec:
                 - message: "clusterSize must be a whole number from 1 to 9; to stop all pods, set hibernate: true"
                   rule: type(self) != int || self != 0
               config:
-                description: "etcd's flags, without dashes, such as heartbeat-interval: 200. Those listed here are the launcher's. A size may be a quantity, such as 8Gi. A flag or a value that etcd would reject is not rolled out."
+                description: "etcd's flags, without the leading dashes, such as heartbeat-interval: 200. Flags that the launcher sets itself are refused; kubectl explain lists them as this object's fields. A size may be a quantity, such as 8Gi. A flag or a value that etcd would reject is not rolled out."
                 properties:
                   advertise-client-urls:
                     description: "Refused: the launcher sets it."
@@ -503,7 +506,7 @@ spec:
                   rule: "!has(dyn(self).wal__dash__dir)"
               deadMemberTimeout:
                 default: 10m
-                description: "How long a member's node may be down or gone before the member and its volume are replaced: a duration of at least 5s, or Never. It waits longer if a node would get half of the members."
+                description: "How long a member's node may be down or gone before the member and its volume are replaced: a duration of at least 5s, or Never. The member is not replaced if that would make a node the first to hold half of the members."
                 maxLength: 24
                 type: string
                 x-kubernetes-validations:
@@ -527,8 +530,8 @@ spec:
                 type: boolean
               image:
                 description: >-
-                  The whole etcd image, instead of imageRepository. It needs version, and a pod
-                  stops if its etcd is another version.
+                  The full reference of the etcd image, instead of imageRepository. You must also
+                  set version; a pod fails if its etcd has a different version.
                 maxLength: 400
                 type: string
                 x-kubernetes-validations:
@@ -545,7 +548,7 @@ spec:
                     gcr.io/etcd-development/etcd
                   rule: self.matches('^([a-zA-Z0-9.-]+(:[0-9]+)?/)?[a-z0-9]+([._/-]+[a-z0-9]+)*$')
               launcherImage:
-                description: "The launcher's image. Unset: the controller's, taken up at the next restart that is needed anyway."
+                description: "The launcher's image. Unset: the controller's default. A new default restarts no running member; pods get it at their next restart."
                 maxLength: 400
                 type: string
                 x-kubernetes-validations:
@@ -554,7 +557,9 @@ spec:
                     self.matches('^([a-zA-Z0-9.-]+(:[0-9]+)?/)?[a-z0-9]+([._/-]+[a-z0-9]+)*(:[a-zA-Z0-9_][a-zA-Z0-9_.-]*)?(@sha256:[0-9a-f]{64})?$')
               paused:
                 default: false
-                description: "The controller only reports: it renews no certificate, and carries out nothing but deletionPolicy."
+                description: >-
+                  Stop the controller from changing the cluster, even to renew certificates. It
+                  still updates status and applies deletionPolicy.
                 type: boolean
               podTemplate:
                 description: Merged over the members' pod template, as kubectl patch would.
@@ -721,8 +726,8 @@ spec:
                 type: string
               resources:
                 description: >-
-                  Resources of the etcd container. With neither a request nor a limit, cpu
-                  requests 50m and memory 128Mi.
+                  Resources of the etcd container. For a resource with neither a request nor a
+                  limit, the request is 50m for cpu and 128Mi for memory.
                 properties:
                   limits:
                     description: The most that each member may use.
@@ -885,14 +890,16 @@ spec:
                     - message: tls.caLifetime must be a duration of at least 30s in h, m and s, such as 24h
                       rule: self.matches('^([0-9]{1,6}[hms]){1,3}$') && duration(self) >= duration('30s')
                   caOverlap:
-                    description: "How long the old CA stays trusted after a rotation, so that clients can follow. Unset: 168h."
+                    description: "How long the old CA stays trusted after a rotation, so that clients have time to load their new certificates. Unset: 168h."
                     maxLength: 24
                     type: string
                     x-kubernetes-validations:
                     - message: tls.caOverlap must be a duration of at least 0s in h, m and s, such as 24h
                       rule: self.matches('^([0-9]{1,6}[hms]){1,3}$') && duration(self) >= duration('0s')
                   caRevision:
-                    description: Any change of this number asks for new managed CAs.
+                    description: >-
+                      Change this number to replace the managed CAs, and the key that signs auth
+                      tokens.
                     format: int64
                     type: integer
                   certificateLifetime:
@@ -908,7 +915,7 @@ spec:
                     default:
                       clientCertificates: Required
                       mode: Managed
-                    description: Between clients and members.
+                    description: TLS between clients and members.
                     properties:
                       clientCertificates:
                         default: Required
@@ -961,7 +968,7 @@ spec:
                   peer:
                     default:
                       mode: Managed
-                    description: Between members, and for the launchers' reports.
+                    description: TLS between members, and for the launchers' reports.
                     properties:
                       mode:
                         default: Managed
@@ -996,12 +1003,14 @@ spec:
                   clearNoSpace:
                     default: true
                     description: >-
-                      Under a NOSPACE alarm, compact all history, defragment, and clear the alarm if
-                      that frees enough.
+                      Under a NOSPACE alarm, defragment the members, compact all history if that is
+                      not enough, and clear the alarm once there is room.
                     type: boolean
                   defragment:
                     default: true
-                    description: Defragment a member when that pays, one at a time and never the leader.
+                    description: >-
+                      Defragment a member when much of its database is unused. Members take turns,
+                      and the leader transfers leadership before its turn.
                     type: boolean
                 type: object
               version:
@@ -1040,7 +1049,9 @@ spec:
                   client that can connect may read and write every key.
                 type: boolean
               clusterId:
-                description: The pinned etcd cluster ID, in hex.
+                description: >-
+                  The etcd cluster ID, in hex. Once it is set, only a restore or a recovery
+                  changes it.
                 type: string
               conditions:
                 description: Available, Ready, Progressing and Degraded.
@@ -1106,10 +1117,12 @@ spec:
                 description: The last restore or recovery, which this cluster's data comes from.
                 properties:
                   clusterId:
-                    description: The ID of the cluster that it made.
+                    description: The ID of the restored cluster.
                     type: string
                   member:
-                    description: The pod that the cluster started in. With Survivor, its data was used.
+                    description: >-
+                      The pod that the restored cluster started in. With Survivor, this pod's data
+                      was used.
                     type: string
                   message:
                     description: What was done, and what may be missing.
@@ -1122,7 +1135,7 @@ spec:
                     - Empty
                     type: string
                   time:
-                    description: When that cluster took over.
+                    description: When the restored cluster replaced the old one.
                     format: date-time
                     type: string
                 required:
@@ -1141,22 +1154,24 @@ spec:
                   properties:
                     healthy:
                       default: false
-                      description: Whether it is a voter that completes a linearizable read.
+                      description: Whether the member is a voter and can complete a linearizable read.
                       type: boolean
                     id:
-                      description: The etcd member ID, in hex. Absent while the pod is no member.
+                      description: The etcd member ID, in hex. Absent while the pod is not a member.
                       type: string
                     keptBytes:
                       description: >-
-                        The size of the data that restores have set aside on its volume. It stays until
-                        you release it.
+                        The size of the old data that restores have left on the member's volume. The
+                        data stays until you run `kubectl etcd release`.
                       minimum: 0.0
                       type: integer
                     lastFatal:
                       description: The last fatal line of etcd or the launcher.
                       type: string
                     lastIndex:
-                      description: "Without quorum: the last raft index on its volume."
+                      description: >-
+                        The last raft index on the member's volume. Set only while the cluster has no
+                        quorum.
                       minimum: 0.0
                       type: integer
                     message:
@@ -1169,31 +1184,31 @@ spec:
                       description: The node that the pod is on.
                       type: string
                     oomKills:
-                      description: How often it was killed for lack of memory in this pod.
+                      description: How often etcd was killed for lack of memory in this pod.
                       minimum: 0.0
                       type: integer
                     reason:
-                      description: One word for what is wrong or awaited.
+                      description: One word for what is wrong with the member, or what it is waiting for.
                       type: string
                     restarts:
                       description: How often etcd or its container was restarted in this pod.
                       minimum: 0.0
                       type: integer
                     role:
-                      description: Voter or Learner. Absent while the pod is no member.
+                      description: Voter or Learner. Absent while the pod is not a member.
                       enum:
                       - Voter
                       - Learner
                       type: string
                     since:
-                      description: Since when it has been unhealthy.
+                      description: When the member became unhealthy.
                       format: date-time
                       type: string
                     version:
                       description: The version of its etcd.
                       type: string
                     volume:
-                      description: "Without quorum: what its volume holds."
+                      description: "What the member's volume holds: Member, Empty, Damaged or Unusable. Set only while the cluster has no quorum."
                       type: string
                   required:
                   - name
@@ -1201,15 +1216,15 @@ spec:
                 type: array
               observedGeneration:
                 description: >-
-                  The generation of the spec that this status describes. Its deletionPolicy is in
-                  force.
+                  The generation of the spec that this status describes. The deletionPolicy of
+                  that generation is in force.
                 format: int64
                 type: integer
               outdatedLaunchers:
                 description: >-
-                  The pods that still run an older launcher than the controller's. Each takes up
-                  the newer one at its next restart, which `kubectl rollout restart` on the
-                  StatefulSet brings about.
+                  The pods that still run an older launcher than the controller's. Each gets the
+                  newer one at its next restart. To restart them, run `kubectl rollout restart` on
+                  the StatefulSet.
                 items:
                   type: string
                 type: array
@@ -1220,8 +1235,8 @@ spec:
                 type: integer
               replacedClusterIds:
                 description: >-
-                  The IDs that this cluster had before its restores. Their members never run
-                  again.
+                  The IDs that this cluster had before its restores. etcd is never started again
+                  on data with one of these IDs.
                 items:
                   type: string
                 type: array
@@ -1234,10 +1249,10 @@ spec:
                 description: The label selector of the pods.
                 type: string
               tls:
-                description: The certificates.
+                description: The state of the certificates.
                 properties:
                   nextExpiry:
-                    description: When the first certificate or CA in use expires.
+                    description: The earliest expiry time of the certificates and CAs in use.
                     format: date-time
                     type: string
                   rotation:
