@@ -39,9 +39,12 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,
     );
-    let client = Client::try_default()
+    let mut config = kube::Config::infer()
         .await
         .context("finding the Kubernetes API; set KUBECONFIG, or run in a pod")?;
+    // A disruption budget refuses an eviction with 429. Repeated later, it would rest on old reports.
+    config.default_retry = false;
+    let client = Client::try_from(config).context("connecting to the Kubernetes API")?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), domain = settings.domain, launcher_image = settings.launcher_image, namespaces = ?settings.namespaces, "starting");
     let mut election = settings
         .lease_namespace

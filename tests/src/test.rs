@@ -106,6 +106,7 @@ impl Test {
         let mut config = kube::Config::from_kubeconfig(&Default::default()).await?;
         config.connect_timeout = Some(Duration::from_secs(5));
         config.proxy_url = None;
+        config.default_retry = false;
         let client = Client::try_from(config)?;
         let object = json!({"metadata": {
             "name": namespace,
