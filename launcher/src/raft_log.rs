@@ -6,6 +6,8 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,6 +29,8 @@ const QUICKEST_LOOKS: Duration = Duration::from_millis(50);
 const FASTEST_GROWTH: u64 = 100 << 20;
 /// From 3.6 on, etcd trims the log in its memory after this many entries.
 const MEMORY_SNAPSHOT_COUNT: u64 = 100;
+/// The names that etcd gives its preallocated segment, in turn.
+const SPARES: [&str; 2] = ["0.tmp", "1.tmp"];
 
 /// What is left on the volume, in bytes.
 #[derive(Clone, Copy, Debug)]
@@ -62,7 +66,13 @@ fn needs_padding(log: &Tail, limits: LogLimits, room: Room, version: Version) ->
 /// etcd dies when it cannot preallocate the next segment. The margin is for the writes that arrive
 /// before the alarm stands.
 fn is_short(room: Room, volume_bytes: u64) -> bool {
-    room.free + room.releasable < SEGMENT_BYTES + (volume_bytes / 32).min(256 << 20)
+    room.free + room.releasable < SEGMENT_BYTES + (volume_bytes / 32).clamp(32 << 20, 256 << 20)
+}
+
+/// What etcd has yet to take for its preallocated segment, as it has just after it began a new one.
+fn spare_to_come(log: &Path) -> u64 {
+    let size = |name| std::fs::metadata(log.join(name)).map_or(0, |it| it.blocks() * 512);
+    SEGMENT_BYTES.saturating_sub(SPARES.map(size).iter().sum())
 }
 
 pub async fn keep(local: &Arc<Local>) -> Infallible {
@@ -105,7 +115,8 @@ async fn follow(local: &Arc<Local>, run: &Run) -> Result<()> {
             0
         };
         let room = Room {
-            free: local.disk.free_bytes()? + local.disk.copy_bytes(),
+            free: (local.disk.free_bytes()? + local.disk.copy_bytes())
+                .saturating_sub(spare_to_come(&local.disk.log())),
             releasable,
         };
         tell_if_short(local, is_short(room, volume_bytes));
@@ -161,7 +172,7 @@ pub async fn trim_if_full(local: &Local) -> Result<()> {
     }
     tracing::warn!("the log has filled the volume; having etcd take a snapshot");
     // A segment that could not be preallocated whole holds the last free bytes.
-    for spare in ["0.tmp", "1.tmp"] {
+    for spare in SPARES {
         let _ = std::fs::remove_file(local.disk.log().join(spare));
     }
     let count = ((log.commit - log.snapshot) / 32).max(1);
