@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use membership::Version;
 
 /// etcd refuses to start when an `ETCD_*` variable shadows a flag, and Kubernetes injects such
@@ -23,7 +23,14 @@ pub fn check(binary: &Path, expected: Option<Version>) -> Result<Version> {
     let output = command(binary).arg("--version").output().with_context(|| {
         format!("cannot run the etcd binary {binary:?}; use an etcd image, or set --etcd")
     })?;
-    let text = String::from_utf8_lossy(&output.stdout);
+    let (text, errors) = (
+        String::from_utf8_lossy(&output.stdout),
+        String::from_utf8_lossy(&output.stderr),
+    );
+    // Go's runtime ends like this on a variable that it cannot parse, such as GOMEMLIMIT.
+    if let Some(line) = errors.lines().find(|it| it.starts_with("fatal error: ")) {
+        bail!("{binary:?} does not start: {line}");
+    }
     let version: Version = (text
         .lines()
         .find_map(|line| line.strip_prefix("etcd Version:")))

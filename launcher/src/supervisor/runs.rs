@@ -6,14 +6,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use membership::{Damage, Fault, downgrade};
+use transport::ETCD_METRICS_PORT;
 
 use super::{Supervisor, publishing};
 use crate::etcd::api::Api;
 use crate::etcd::defaults::{self, LogLimits};
 use crate::etcd::diagnosis::{Cause, Ending};
 use crate::etcd::flags::{self, Bootstrap, StartCheck};
-use crate::etcd::limits;
 use crate::etcd::process::Process;
+use crate::etcd::{limits, liveness};
 use crate::local::{Local, Run};
 use crate::volume::Disk;
 
@@ -22,6 +23,25 @@ const STEADY_RUN: Duration = Duration::from_secs(30);
 /// Damaged data is tried again in case the verdict was wrong, but not before the steward has had
 /// time to replace the member.
 const DAMAGE_PAUSE: Duration = Duration::from_secs(15);
+/// An etcd that takes longer than this to open its database may have a failing disk.
+const SLOW_START: Duration = Duration::from_secs(10);
+
+/// On some kernels, mapping a file that cannot be read never returns, so etcd hangs and does not
+/// exit. It goes on by itself once the disk works again.
+async fn explain_slow_start(local: Arc<Local>, run: Arc<Run>) {
+    let has_ended = tokio::time::timeout(SLOW_START, run.process.ended());
+    if has_ended.await.is_ok()
+        || *run.has_served.borrow()
+        || liveness::applied(ETCD_METRICS_PORT).await.is_some()
+    {
+        return;
+    }
+    let disk = Disk::new(local.options.volume.clone());
+    if let Ok(Err(error)) = tokio::task::spawn_blocking(move || disk.check_files()).await {
+        tracing::warn!(cause = %error, "etcd does not start, and the volume is failing");
+        (local.diagnosis).send_modify(|it| it.fault = Some(error.fault()));
+    }
+}
 
 impl Supervisor<'_> {
     /// An etcd that has ended but has not been reaped may have found damage.
@@ -82,6 +102,8 @@ impl Supervisor<'_> {
         });
         if is_joining {
             tokio::spawn(publishing::restart_if_lost(self.local.clone(), run.clone()));
+        } else {
+            tokio::spawn(explain_slow_start(self.local.clone(), run.clone()));
         }
         self.local.run.send_replace(Some(run));
         Ok(())

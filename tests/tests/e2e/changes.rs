@@ -92,7 +92,7 @@ fn a_change_that_cannot_work_costs_no_pod() {
 }
 
 #[test]
-fn a_bad_image_or_flag_stops_at_one_pod_and_a_revert_heals_it() {
+fn a_bad_image_or_setting_stops_at_one_pod_and_a_revert_heals_it() {
     e2e::shared(async |test| {
         let demo = test.ready_cluster(json!({})).await?;
         let writer = demo.writer().await?;
@@ -102,15 +102,17 @@ fn a_bad_image_or_flag_stops_at_one_pod_and_a_revert_heals_it() {
                 "cannot be pulled",
             ),
             (
-                json!({"config": {"heartbeat-interval": "soon"}}),
-                "heartbeat-interval",
+                pod(
+                    json!({"containers": [{"name": "etcd", "env": [{"name": "GOMEMLIMIT", "value": "much"}]}]}),
+                ),
+                "GOMEMLIMIT",
             ),
         ] {
             let before = uids(&demo).await?;
             demo.patch(edit).await?;
             wait_reason(&demo, "Degraded", "MemberUnhealthy", words).await?;
             writer.wait_for_writes(40).await?;
-            demo.patch(json!({"imageRepository": null, "config": null}))
+            demo.patch(json!({"imageRepository": null, "podTemplate": null}))
                 .await?;
             demo.ready().await?;
             let after = uids(&demo).await?;

@@ -305,8 +305,14 @@ fn a_failing_disk_is_not_damage() {
         launcher.kill().await?;
         drop(halted);
 
-        wait_fatal(&demo, victim, "unexpected fault address").await?;
-        wait_exits(&demo, victim, 3).await?;
+        // Depending on the kernel, etcd hangs, or faults each time as it would on a truncated file.
+        wait("etcd to fail on the disk", async || {
+            let log = demo.logs(victim).await?;
+            let faults = log.matches("etcd has exited").count();
+            ensure!(faults >= 3 || log.contains("etcd does not start, and the volume is failing"));
+            Ok(())
+        })
+        .await?;
         wait_reason(&demo, victim, "VolumeUnusable").await?;
         ensure!(demo.members().await? == before, "the members changed");
 
