@@ -24,87 +24,50 @@ pub fn account(home: &str) -> [Value; 3] {
     [role, binding, account]
 }
 
-fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
+/// `resources` and `verbs` are separated by spaces.
+fn rule(group: &str, resources: &str, verbs: &str) -> Value {
+    let [resources, verbs] = [resources, verbs].map(|it| Vec::from_iter(it.split(' ')));
     json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
 }
 
 fn own_rules() -> Vec<Value> {
     // Of what we render we delete only a StatefulSet, but OwnerReferencesPermissionEnforcement asks
     // for that verb before it lets us change an object's owner, as deletionPolicy does.
-    let rendered = ["get", "list", "watch", "create", "patch", "delete"];
+    let rendered = "get list watch create patch delete";
+    let ours = |resources, verbs| rule("etcdlauncher.io", resources, verbs);
+    let core = |resources, verbs| rule("", resources, verbs);
+    let statuses =
+        "etcdclusters/status etcdbackups/status etcdbackupschedules/status etcdrestores/status";
     vec![
-        rule(
-            "etcdlauncher.io",
-            &["etcdclusters", "etcdbackupschedules"],
-            &["list", "watch"],
-        ),
-        rule(
-            "etcdlauncher.io",
-            &["etcdbackups"],
-            &["get", "list", "watch", "create", "patch", "delete"],
-        ),
-        rule(
-            "etcdlauncher.io",
-            &["etcdrestores"],
-            &["list", "watch", "patch"],
-        ),
-        rule(
-            "etcdlauncher.io",
-            &[
-                "etcdclusters/status",
-                "etcdbackups/status",
-                "etcdbackupschedules/status",
-                "etcdrestores/status",
-            ],
-            &["update"],
-        ),
-        rule(
-            "batch",
-            &["jobs"],
-            &["get", "list", "watch", "create", "delete"],
-        ),
-        rule("apps", &["statefulsets"], &rendered),
-        rule("policy", &["poddisruptionbudgets"], &rendered),
-        rule("", &["services"], &rendered),
-        rule(
-            "",
-            &["configmaps"],
-            &[
-                "get", "list", "watch", "create", "update", "patch", "delete",
-            ],
-        ),
-        rule(
-            "",
-            &["secrets"],
-            &["get", "list", "watch", "create", "update", "delete"],
-        ),
-        rule(
-            "",
-            &["persistentvolumeclaims"],
-            &["get", "list", "watch", "patch", "delete"],
-        ),
+        ours("etcdclusters etcdbackupschedules", "list watch"),
+        ours("etcdbackups", rendered),
+        ours("etcdrestores", "list watch patch"),
+        ours(statuses, "update"),
+        rule("batch", "jobs", "get list watch create delete"),
+        rule("apps", "statefulsets", rendered),
+        rule("policy", "poddisruptionbudgets", rendered),
+        core("services", rendered),
+        core("configmaps", "get list watch create update patch delete"),
+        core("secrets", "get list watch create update delete"),
+        core("persistentvolumeclaims", "get list watch patch delete"),
         // Pods are created only as a dry run, to learn whether a template would be admitted.
-        rule(
-            "",
-            &["pods"],
-            &["list", "watch", "create", "patch", "delete"],
-        ),
-        rule("", &["pods/eviction", "events"], &["create"]),
+        core("pods", "list watch create patch delete"),
+        core("pods/eviction events", "create"),
     ]
 }
 
 fn lease_rules() -> Vec<Value> {
-    let lease = |verbs: &[&str]| rule("coordination.k8s.io", &["leases"], verbs);
-    let mut own = lease(&["get", "update"]);
+    let lease = |verbs| rule("coordination.k8s.io", "leases", verbs);
+    let mut own = lease("get update");
     own["resourceNames"] = json!([crate::runtime::lease::NAME]);
-    vec![own, lease(&["create"])]
+    vec![own, lease("create")]
 }
 
 /// Needed only to replace members on dead nodes.
 fn node_rules() -> Vec<Value> {
     vec![
-        rule("", &["nodes"], &["list", "watch"]),
-        rule("", &["persistentvolumes"], &["get"]),
+        rule("", "nodes", "list watch"),
+        rule("", "persistentvolumes", "get"),
     ]
 }
 

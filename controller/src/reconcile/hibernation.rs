@@ -27,17 +27,11 @@ pub async fn hibernate(
         rollout::name_deleted_claims(cluster, Some("hibernation"), out);
         return false;
     }
-    if let Some(Workload { replicas, tag }) = cluster.view.workload()
-        && size::write_workload(
-            scope,
-            cluster,
-            wanted_pods,
-            Workload { replicas: 0, tag },
-            out,
-        )
-        .await
-        && replicas > 0
-    {
+    let Some(Workload { replicas, tag }) = cluster.view.workload() else {
+        return true;
+    };
+    let stopped = Workload { replicas: 0, tag };
+    if size::write_workload(scope, cluster, wanted_pods, stopped, out).await && replicas > 0 {
         let message = "stopping all pods; the members and their data stay";
         out.announce(Event::normal("Hibernating", message.into()));
     }

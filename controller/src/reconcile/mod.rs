@@ -32,8 +32,7 @@ pub struct Memory {
     deleted_pod: Option<String>,
     /// The policy that every object was last found to follow.
     applied_policy: Option<DeletionPolicy>,
-    tls: Option<tls::Wanted>,
-    refreshes: refresh::Memory,
+    files: refresh::Memory,
     dead_members: dead_members::Memory,
     growth: storage::Memory,
     restores: restores::Memory,
@@ -96,20 +95,13 @@ async fn steps(
         // Before the reports, which can be slow just when the pods need a new address most.
         objects::services(scope, cluster, out).await;
         roster::publish_addresses(scope, cluster, out).await;
-        found.files_behind = refresh::pods(
-            scope,
-            cluster,
-            memory.tls.as_ref(),
-            &mut memory.refreshes,
-            out,
-        )
-        .await;
+        found.files_behind = refresh::pods(scope, cluster, &mut memory.files, out).await;
     }
     cluster.reports = permit.await_pods(fetch_reports(cluster)).await;
     let certificates = objects::certificates(scope, cluster, out).await;
     let pods_may_start = certificates.as_ref().is_some_and(|it| it.pods_may_start);
     if let Some(certificates) = certificates {
-        (found.tls, memory.tls) = (Some(certificates.status), Some(certificates.wanted));
+        (found.tls, memory.files.tls) = (Some(certificates.status), Some(certificates.wanted));
     }
     if spec.paused {
         stand_by(scope, cluster, memory);
@@ -138,21 +130,14 @@ async fn steps(
         }
         found.dead_members =
             dead_members::replace(scope, cluster, &mut memory.dead_members, out).await;
-        found.files_behind = refresh::pods(
-            scope,
-            cluster,
-            memory.tls.as_ref(),
-            &mut memory.refreshes,
-            out,
-        )
-        .await;
+        found.files_behind = refresh::pods(scope, cluster, &mut memory.files, out).await;
     }
     objects::budget(scope, cluster, out).await;
     objects::mark_claims(scope, cluster, out).await;
     if !sleeps {
         let input = rollout::Input {
             wanted_pods,
-            tls: memory.tls.as_ref(),
+            tls: memory.files.tls.as_ref(),
             outages: &found.dead_members.outages,
             size: found.size,
             prepares_downgrade: found.downgrade.is_some(),

@@ -29,7 +29,7 @@ pub struct Pace {
     /// The moment of the next poll at rest, or of a past one.
     beat: Option<Instant>,
     last_move: Option<Instant>,
-    /// Passes in a row that lost a race.
+    /// Reconciliations in a row that lost a race.
     races: u32,
 }
 

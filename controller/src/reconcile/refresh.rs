@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use membership::Ordinal;
 use serde_json::json;
 
-use crate::observed::Observed;
+use crate::observed::{Observed, Reports};
 use crate::render::{HINTS_KEY, ROSTER_KEY};
 use crate::runtime::calls::Error;
 use crate::runtime::{Outcome, Scope};
@@ -20,8 +20,12 @@ use api::names::REFRESH;
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 
-/// When each pod was last nudged.
-pub type Memory = BTreeMap<Ordinal, Instant>;
+#[derive(Default)]
+pub struct Memory {
+    /// The certificates that the pods are to have mounted.
+    pub tls: Option<tls::Wanted>,
+    nudged_at: BTreeMap<Ordinal, Instant>,
+}
 
 /// The annotation's next value, if the pod is due a nudge.
 fn next(
@@ -30,14 +34,8 @@ fn next(
     behind: bool,
     since_last: Option<Duration>,
 ) -> Option<String> {
-    let attempt = current.and_then(|value| {
-        value
-            .strip_prefix(content)?
-            .strip_prefix('-')?
-            .parse::<u32>()
-            .ok()
-    });
-    let Some(attempt) = attempt else {
+    let attempt = current.and_then(|it| it.strip_prefix(content)?.strip_prefix('-'));
+    let Some(attempt) = attempt.and_then(|it| it.parse::<u32>().ok()) else {
         return Some(format!("{content}-0"));
     };
     let due = since_last.is_none_or(|waited| waited >= FIRST_RETRY * (1 << attempt.min(7)));
@@ -48,8 +46,7 @@ fn next(
 pub async fn pods(
     scope: Scope<'_>,
     cluster: &mut Observed<'_>,
-    tls: Option<&tls::Wanted>,
-    nudged_at: &mut Memory,
+    Memory { tls, nudged_at }: &mut Memory,
     out: &mut Outcome,
 ) -> bool {
     let (Some(tls), Some(roster)) = (tls, cluster.view.roster_file(ROSTER_KEY)) else {
@@ -58,31 +55,20 @@ pub async fn pods(
     let hints = cluster.view.roster_file(HINTS_KEY).unwrap_or_default();
     let content = transport::digest([roster, hints, &tls.tag].concat().as_bytes());
     let (roster, hints) = (cluster.view.roster(), transport::digest(hints.as_bytes()));
+    let Reports { pods, details, .. } = &cluster.reports;
     let files_behind = |pod: Ordinal| {
-        cluster
-            .reports
-            .pods
-            .get(&pod)
-            .zip(cluster.reports.details.get(&pod))
-            .is_some_and(|(report, details)| {
-                !report
-                    .roster
-                    .as_ref()
-                    .zip(roster)
-                    .is_some_and(|(mounted, written)| mounted.matches(written))
-                    || details.hints.as_ref() != Some(&hints)
-                    || tls.needs_nudge(&details.tls)
-            })
+        (pods.get(&pod).zip(details.get(&pod))).is_some_and(|(report, details)| {
+            let rosters = report.roster.as_ref().zip(roster);
+            !rosters.is_some_and(|(mounted, written)| mounted.matches(written))
+                || details.hints.as_ref() != Some(&hints)
+                || tls.needs_nudge(&details.tls)
+        })
     };
     let any_behind = cluster.view.pods.keys().any(|pod| files_behind(*pod));
 
     let mut nudges = Vec::new();
-    for (&ordinal, pod) in cluster
-        .view
-        .pods
-        .iter()
-        .filter(|(_, pod)| !pods::is_terminating(pod))
-    {
+    let staying = (cluster.view.pods.iter()).filter(|(_, pod)| !pods::is_terminating(pod));
+    for (&ordinal, pod) in staying {
         // The StatefulSet controller replaces a deleted claim only when one of its pods changes.
         let lacks_claim = !cluster.spec.storage.ephemeral
             && pods::node(pod).is_none()
@@ -94,12 +80,8 @@ pub async fn pods(
         let may_be_cut_off = pods::has_run(pod)
             && cluster.reports.errors.contains_key(&ordinal)
             && current.is_some_and(|value| value.ends_with("-0") || value.ends_with("-1"));
-        if let Some(value) = next(
-            current,
-            &content,
-            files_behind(ordinal) || lacks_claim || may_be_cut_off,
-            since_last,
-        ) {
+        let is_behind = files_behind(ordinal) || lacks_claim || may_be_cut_off;
+        if let Some(value) = next(current, &content, is_behind, since_last) {
             let patch = json!({"metadata": {"uid": pod.uid(), "annotations": {REFRESH: value}}});
             let (calls, store, name) = (scope.calls, &scope.cache.pods, pod.name_any());
             nudges.push(async move { (ordinal, calls.patch(store, &name, patch).await) });

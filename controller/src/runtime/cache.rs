@@ -24,29 +24,11 @@ use api::names::CLUSTER_LABEL;
 use api::{EtcdBackup, EtcdBackupSchedule, EtcdCluster, EtcdRestore};
 
 /// A namespaced kind that we read and write.
-pub trait Kind:
-    Resource<DynamicType = (), Scope = NamespaceResourceScope>
-    + Clone
-    + Debug
-    + Serialize
-    + DeserializeOwned
-    + Send
-    + Sync
-    + 'static
-{
-}
+pub trait Kind: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Data {}
+impl<K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Data> Kind for K {}
 
-impl<K> Kind for K where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
-        + Clone
-        + Debug
-        + Serialize
-        + DeserializeOwned
-        + Send
-        + Sync
-        + 'static
-{
-}
+pub trait Data: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static {}
+impl<K: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static> Data for K {}
 
 /// The objects of one namespace, or of all.
 #[derive(Default)]

@@ -46,30 +46,21 @@ async fn call<T>(
     doing: String,
     request: impl Future<Output = kube::Result<T>>,
 ) -> Result<T, Error> {
-    let cause = match tokio::time::timeout(DEADLINE, request).await {
+    let status = match tokio::time::timeout(DEADLINE, request).await {
         Ok(Ok(answer)) => return Ok(answer),
-        Ok(Err(kube::Error::Api(status))) => match status.code {
-            404 | 409 => return Err(Error::Stale(doing)),
-            // How a patch that names the UID fails on a successor of the same name.
-            422 if status.message.contains("metadata.uid") => return Err(Error::Stale(doing)),
-            400 | 403 | 422 => {
-                return Err(Error::Rejected {
-                    doing,
-                    cause: status.message,
-                });
-            }
-            429 => {
-                return Err(Error::Throttled {
-                    doing,
-                    cause: status.message,
-                });
-            }
-            _ => status.message,
-        },
-        Ok(Err(error)) => format!("{:#}", anyhow::Error::from(error)),
-        Err(_) => format!("the API server did not answer within {DEADLINE:?}"),
+        Ok(Err(kube::Error::Api(status))) => Ok(status),
+        Ok(Err(error)) => Err(format!("{:#}", anyhow::Error::from(error))),
+        Err(_) => Err(format!("the API server did not answer within {DEADLINE:?}")),
     };
-    Err(Error::Failed { doing, cause })
+    let (code, cause) = status.map_or_else(|cause| (0, cause), |it| (it.code, it.message));
+    Err(match code {
+        404 | 409 => Error::Stale(doing),
+        // How a patch that names the UID fails on a successor of the same name.
+        422 if cause.contains("metadata.uid") => Error::Stale(doing),
+        400 | 403 | 422 => Error::Rejected { doing, cause },
+        429 => Error::Throttled { doing, cause },
+        _ => Error::Failed { doing, cause },
+    })
 }
 
 fn post() -> PostParams {
@@ -144,13 +135,9 @@ impl Calls<'_> {
 
     /// Fails if an object of this name exists and is not ours.
     pub async fn check_name<K: Kind>(self, name: &str) -> Result<(), Error> {
-        let kind = K::kind(&());
-        match call(
-            format!("looking for {kind} {name}"),
-            self.api::<K>().get_metadata_opt(name),
-        )
-        .await?
-        {
+        let (api, kind) = (self.api::<K>(), K::kind(&()));
+        let doing = format!("looking for {kind} {name}");
+        match call(doing, api.get_metadata_opt(name)).await? {
             Some(found) if found.labels().get(CLUSTER_LABEL) != Some(&self.names.cluster) => {
                 Err(Error::Foreign {
                     kind: kind.into(),
@@ -246,13 +233,9 @@ impl Calls<'_> {
         name: &str,
         patch: Value,
     ) -> Result<Arc<K>, Error> {
-        let params = patching();
+        let (api, params, patch) = (self.api::<K>(), patching(), Patch::Merge(patch));
         let doing = format!("updating {} {name}", K::kind(&()));
-        let object = call(
-            doing,
-            self.api::<K>().patch(name, &params, &Patch::Merge(patch)),
-        )
-        .await?;
+        let object = call(doing, api.patch(name, &params, &patch)).await?;
         Ok(remember(store, object))
     }
 
@@ -261,12 +244,12 @@ impl Calls<'_> {
             grace_period_seconds: force.then_some(0),
             ..only(uid)
         };
-        call(
-            format!("deleting {} {name}", K::kind(&())),
-            self.api::<K>().delete(name, &params),
-        )
-        .await
-        .map(drop)
+        self.delete_with::<K>(name, params).await
+    }
+
+    async fn delete_with<K: Kind>(self, name: &str, params: DeleteParams) -> Result<(), Error> {
+        let (api, doing) = (self.api::<K>(), format!("deleting {} {name}", K::kind(&())));
+        call(doing, api.delete(name, &params)).await.map(drop)
     }
 
     /// Deletes this revision of an object, and leaves what it owns.
@@ -275,13 +258,7 @@ impl Calls<'_> {
             uid: object.uid(),
             resource_version: object.resource_version(),
         });
-        let name = object.name_any();
-        call(
-            format!("deleting {} {name}", K::kind(&())),
-            self.api::<K>().delete(&name, &params),
-        )
-        .await
-        .map(drop)
+        self.delete_with::<K>(&object.name_any(), params).await
     }
 
     /// Asks whether this pod would be admitted. Nothing is created.
@@ -305,20 +282,13 @@ impl Calls<'_> {
             delete_options: Some(only(uid)),
             post_options: post(),
         };
-        call(
-            format!("evicting pod {name}"),
-            self.api::<Pod>().evict(name, &params),
-        )
-        .await
-        .map(drop)
+        let (api, doing) = (self.api::<Pod>(), format!("evicting pod {name}"));
+        call(doing, api.evict(name, &params)).await.map(drop)
     }
 
     pub async fn volume(self, name: &str) -> Result<Option<PersistentVolume>, Error> {
-        call(
-            format!("reading PersistentVolume {name}"),
-            Api::all(self.client.clone()).get_opt(name),
-        )
-        .await
+        let doing = format!("reading PersistentVolume {name}");
+        call(doing, Api::all(self.client.clone()).get_opt(name)).await
     }
 
     /// Fails if the resource has changed since `object` was read.
@@ -357,11 +327,7 @@ impl Calls<'_> {
     }
 
     pub async fn publish(self, event: &Event) -> Result<(), Error> {
-        call(
-            "publishing an event".into(),
-            self.api().create(&post(), event),
-        )
-        .await
-        .map(drop)
+        let (api, doing) = (self.api(), "publishing an event".into());
+        call(doing, api.create(&post(), event)).await.map(drop)
     }
 }

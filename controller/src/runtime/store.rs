@@ -124,7 +124,7 @@ impl<K: Stored> Store<K> {
         self.named(namespace, prefix, |_| true)
     }
 
-    /// Those whose name starts with `prefix` and reconciliations `test`.
+    /// Those whose name starts with `prefix` and passes `test`.
     pub fn named(&self, namespace: &str, prefix: &str, test: impl Fn(&str) -> bool) -> Vec<Arc<K>> {
         self.read(|listing| {
             (listing
