@@ -25,9 +25,10 @@ manifests: ## regenerate the install file, the CRDs, the PrometheusRule and the 
 	@scripts/manifests
 
 check: ## format, lint, licences, generated files, unit and model tests
+	@scripts/lint
 	@scripts/check
 
-test: check ## all that CI checks: the above, then the end-to-end tests on labs of their own
+test: ## all that CI checks: the above, and the end-to-end tests on labs of their own
 	@scripts/test
 
 # Neither the environment nor a default may choose somebody's cluster or registry.
