@@ -12,7 +12,7 @@ install_once() {
         rm -rf "$3"
         "from_$1" "$2" "$3" >&2
         touch "$3/.complete"
-    } 9>"$CACHE/install.lock"
+    } 9>"$CACHE/$1.lock"
 }
 
 from_conda() {
