@@ -127,8 +127,8 @@ fn three_deleted_claims_hold_hibernation_and_a_shrink_and_roll_out_one_at_a_time
 fn members_that_are_all_down_on_full_volumes_get_the_current_launcher() {
     e2e::shared(async |test| {
         let demo = test.cluster("demo");
-        demo.provide_small_volume(0, 160).await?;
-        demo.provide_small_volume(1, 160).await?;
+        demo.provide_small_volume(0, 256).await?;
+        demo.provide_small_volume(1, 256).await?;
         // A small volume is there on one node only.
         let first = "-o=jsonpath={.items[0].metadata.name}";
         let node = lab::kubectl(&["get", "nodes", first]).await?;
@@ -164,7 +164,7 @@ fn members_that_are_all_down_on_full_volumes_get_the_current_launcher() {
                     fs::remove_file(path)?;
                 }
             }
-            let filled = fs::write(halted.files.0.join("filler"), vec![0; 160 << 20]);
+            let filled = fs::write(halted.files.0.join("filler"), vec![0; 256 << 20]);
             ensure!(filled.is_err_and(|it| it.kind() == std::io::ErrorKind::StorageFull));
         }
         wait("both pods to be replaced", async || {

@@ -79,10 +79,16 @@ async fn a_sound_follower_restarts(
     size: usize,
     version: &str,
 ) -> Result<()> {
-    let demo = with_a_canary(test, name, json!({"clusterSize": size, "version": version})).await?;
+    let mut spec = json!({"clusterSize": size, "version": version});
+    // When etcd 3.5 starts, it compares itself only with the peers that its last snapshot lists.
+    if version == lab::ETCD_VERSIONS[0] {
+        spec["config"] = json!({"snapshot-count": 10});
+    }
+    let demo = with_a_canary(test, name, spec).await?;
     let leader = demo.leader().await?;
     let follower = (leader + 1) % size;
-    only_the_corrupt_goes(&demo, leader, async |_| {
+    only_the_corrupt_goes(&demo, leader, async |writer| {
+        writer.wait_for_writes(20).await?;
         demo.etcd(follower).await?.kill().await?;
         wait_fatal(&demo, follower, "found data inconsistency").await
     })

@@ -37,7 +37,7 @@ fn a_standalone_cluster_waits_for_dns_and_says_why() {
         ensure_denied(&etcd.fqdn(1)).await?;
         let log = etcd.logs(0).await?;
         ensure!(
-            log.contains("not founding") && log.contains("DNS"),
+            log.contains("DNS has no address for etcd-1"),
             "the log does not say why"
         );
         ensure!(log.lines().count() < 60, "the log is flooded");
