@@ -57,8 +57,9 @@ fn no_space_is_cleared_unaided_or_by_a_larger_quota() {
             outcome = writer.wait_for_writes(5) => outcome?,
             outcome = one_at_a_time => bail!("the alarm was not cleared: {outcome:?}"),
         }
+        // A member that had room after a defragmentation alone gets no second one after the compaction.
         for ordinal in 0..3 {
-            wait_size_below(&demo, ordinal, 2 * MIB).await?;
+            wait_size_below(&demo, ordinal, 8 * MIB / 10 * 9).await?;
         }
 
         // A defragmentation packs even live keys tighter, which may clear the alarm once or twice.
