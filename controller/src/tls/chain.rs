@@ -42,7 +42,11 @@ fn judge(path: &[&Certificate], root: &Certificate, now: Timestamp) -> Option<Re
         Err(rustls::Error::InvalidCertificate(cause)) => Some(cause),
         _ => None,
     };
-    if cause == Some(&CertificateError::BadSignature) {
+    // Under a key that is too small, a good signature counts as bad too.
+    let has_usable_key = |ca: &&Certificate| ca.parsed().is_some_and(|it| x509::key(&it).is_ok());
+    if cause == Some(&CertificateError::BadSignature)
+        && path[1..].iter().chain([&root]).all(has_usable_key)
+    {
         return None;
     }
     Some(rules(path, root, now).and_then(|()| {

@@ -140,7 +140,7 @@ pub fn readable(certificate: &X509Certificate) -> Result<(), String> {
     Ok(())
 }
 
-fn key(certificate: &X509Certificate) -> Result<(), String> {
+pub fn key(certificate: &X509Certificate) -> Result<(), String> {
     let key = certificate.public_key();
     match key.parsed() {
         Ok(PublicKey::RSA(rsa)) => {
