@@ -141,12 +141,10 @@ fn alone_a_cluster_whose_disks_the_last_release_filled_comes_back() {
             .split_whitespace()
             .map(|word| word.trim_matches('"')))
         .find(|word| word.contains("/etcd-launcher:"));
-        let demo = on_small_volumes(
-            test,
-            500,
-            json!({"launcherImage": image.context("no launcher")?}),
-        )
-        .await?;
+        let image = image.context("no launcher")?;
+        // The default quota for so small a volume would be reached before the disk's end.
+        let spec = json!({"launcherImage": image, "config": {"quota-backend-bytes": 128 << 20}});
+        let demo = on_small_volumes(test, 500, spec).await?;
         let (writer, members) = (demo.writer().await?, demo.members().await?);
         let filled = overwrite(demo.client(0).await?, 0, 600, 1_000_000).await;
         ensure!(filled.is_err(), "the disks did not fill");
