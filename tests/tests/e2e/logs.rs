@@ -146,9 +146,19 @@ fn alone_a_cluster_whose_disks_the_last_release_filled_comes_back() {
         let spec = json!({"launcherImage": image, "config": {"quota-backend-bytes": 128 << 20}});
         let demo = on_small_volumes(test, 500, spec).await?;
         let (writer, members) = (demo.writer().await?, demo.members().await?);
-        let filled = overwrite(demo.client(0).await?, 0, 600, 1_000_000).await;
-        ensure!(filled.is_err(), "the disks did not fill");
-        demo.wait_status_says(&["QuorumLost", "DiskFull"]).await?;
+        wait("the logs to fill a majority of the disks", async || {
+            // A write fails when the member that takes it dies, and the next member has a little room.
+            if let Ok(client) = demo.any_client().await {
+                overwrite(client, 0, 200, 1_000_000).await.ok();
+            }
+            let status = demo.status().await?.text();
+            ensure!(
+                status.contains("QuorumLost") && status.contains("DiskFull"),
+                "{status}"
+            );
+            Ok(())
+        })
+        .await?;
 
         // As after an upgrade of the controller, whose launcher is then another than the pods'.
         demo.patch(json!({"launcherImage": null})).await?;
