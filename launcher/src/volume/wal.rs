@@ -7,7 +7,7 @@
 use std::io::{self, BufReader, Read, Seek, Write};
 
 use membership::{ClusterId, Identity, MemberId};
-use prost::encoding::{decode_varint, encode_varint};
+use prost::encoding::{decode_varint, encode_varint, encoded_len_varint};
 
 const METADATA: u64 = 1;
 const ENTRY: u64 = 2;
@@ -101,6 +101,7 @@ pub fn skim(segment: &mut BufReader<impl Read + Seek>) -> io::Result<Option<(Rec
         SNAPSHOT => Record::Snapshot { index: first },
         _ => Record::Other,
     });
+    let record = record.filter(|it| !matches!(it, Record::Entry { index: 0 }));
     Ok(record.map(|record| (record, 8 + length + padding)))
 }
 
@@ -191,7 +192,12 @@ fn leading_fields(mut message: &[u8]) -> Option<([u64; 3], &[u8])> {
     let mut numbers = [0; 3];
     while !message.is_empty() {
         let key = decode_varint(&mut message).ok()?;
+        let left = message.len();
         let value = decode_varint(&mut message).ok()?;
+        // A number that is half written ends in one of the file's zeros, and so is too long.
+        if left - message.len() != encoded_len_varint(value) {
+            return None;
+        }
         match (key >> 3, key & 7) {
             (field @ 1..=3, 0) => numbers[field as usize - 1] = value,
             (_, 2) => {
