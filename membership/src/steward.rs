@@ -33,6 +33,8 @@ pub struct Observation<'a> {
     pub resting: &'a [Ordinal],
     /// The voters' hashes. They take long to measure, so the rule asks with [`Wait::Uncompared`].
     pub comparison: Option<&'a Comparison>,
+    /// A CORRUPT alarm stands.
+    pub is_alarmed: bool,
     pub versions: &'a Versions,
 }
 
@@ -107,7 +109,8 @@ pub enum Wait {
     Uncompared,
     #[error(
         "the members' data differs, and no majority of the voters agrees on it; bring the others \
-         back, or compare the keys and remove the wrong member with `etcdctl member remove`"
+         back, or compare the keys and remove the wrong member with `etcdctl member remove`, after \
+         any member that is gone for good"
     )]
     NoMajorityHash,
     #[error("waiting for a majority of the voters, the leader among them, to give the same hash")]
@@ -238,7 +241,7 @@ impl Round<'_> {
     /// A voter that is only down may yet return, and show which of the others is right.
     fn check_no_difference(&self) -> Result<(), Wait> {
         match self.check_hashes() {
-            Err(Wait::Inconclusive) => Ok(()),
+            Err(Wait::Inconclusive) if !self.seen.is_alarmed => Ok(()),
             verdict => verdict,
         }
     }

@@ -35,6 +35,16 @@ pub async fn choose(
         && !is_admitted(scope, cluster, wanted_pods, out).await
     {
         wanted = None;
+        // A call that failed refuses nothing, and must not call a downgrade off.
+        if let (Some(mut kept), Some(roster)) = (held(cluster), cluster.view.roster())
+            && !out.has(Reason::TemplateRefused)
+        {
+            kept.version = roster.etcd_version.or(kept.version);
+            return Choice {
+                wanted_pods: Some(kept),
+                ..Choice::default()
+            };
+        }
     }
     decide(cluster, launcher, wanted, backup, &mut out.problems)
 }
@@ -98,12 +108,19 @@ fn decide(
     else {
         return only(Some(wanted));
     };
-    let downgrade = versions::downgrade_wait(version, &cluster.reports);
+    let mut downgrade = versions::downgrade_wait(version, &cluster.reports);
     // Once the template is the older version's, a pod that fails on it must stay repairable.
     let begun = live.is_some_and(|live| live.minor_only() == version.minor_only());
     let reports = &cluster.reports;
     let wanted_pods = if begun && downgrade::starts_over(&reports.pods, reports.list.as_ref()) {
-        render(cluster, launcher, newer, None, problems).or(Some(wanted))
+        downgrade = Some(format!(
+            "the downgrade needs etcd {newer} once more to regain a quorum; if the spec sets image, \
+             or config that {newer} refuses, set those and version back, and then try again"
+        ));
+        // The spec's image is the older version's, and the newer one's is not known any more.
+        let back = render(cluster, launcher, newer, None, problems);
+        back.filter(|_| cluster.spec.image.is_none())
+            .or(Some(wanted))
     } else if begun || downgrade.is_none() {
         Some(wanted)
     } else {
@@ -227,8 +244,17 @@ mod tests {
 
     use super::*;
 
-    /// For a cluster that last ran 3.6.17, and whose StatefulSet is of the version `live`, if it has one.
     fn choice(spec: Value, live: Option<&str>, needs_backup: bool) -> (Choice, Vec<Reason>) {
+        choice_with(spec, live, needs_backup, None)
+    }
+
+    /// For a cluster that last ran 3.6.17, and whose StatefulSet is of the version `live`, if it has one.
+    fn choice_with(
+        spec: Value,
+        live: Option<&str>,
+        needs_backup: bool,
+        pod: Option<Value>,
+    ) -> (Choice, Vec<Reason>) {
         let resource = json!({
             "apiVersion": "etcdlauncher.io/v1alpha1", "kind": "EtcdCluster", "metadata": {},
             "spec": spec, "status": {"currentVersion": "3.6.17"},
@@ -242,6 +268,8 @@ mod tests {
             let template = json!({"metadata": {"annotations": {VERSION: version}}});
             Arc::new(from_value(json!({"spec": {"selector": {}, "template": template}})).unwrap())
         });
+        let report = pod.map(|it| (membership::SEED, from_value(it).unwrap()));
+        cluster.reports.pods.extend(report);
         let mut problems = Vec::new();
         let wanted = wanted(&cluster, "launcher", &mut problems);
         let backup = |_| needs_backup.then(|| "a backup".into());
@@ -298,5 +326,17 @@ mod tests {
         let begun = downgrade(Some("3.5.36"));
         assert_eq!(versions(&begun), ("3.5.36".into(), Some("3.5.36")));
         assert!(begun.downgrade.is_some());
+    }
+
+    #[test]
+    fn a_downgrade_that_has_cost_the_quorum_returns_to_the_newer_etcd() {
+        let volume = json!({"state": "Damaged", "identity": null, "damage": "TooNew"});
+        let pod = json!({"volume": volume, "etcd": {"state": "Stopped"}});
+        let stranded = |spec| choice_with(spec, Some("3.5.36"), false, Some(pod.clone())).0;
+        let back = stranded(json!({"version": "3.5.36"}));
+        assert_eq!(versions(&back), ("3.5.36".into(), Some("3.6.17")));
+        let unknown_image = stranded(json!({"version": "3.5.36", "image": "mine:3.5"}));
+        assert_eq!(versions(&unknown_image), ("3.5.36".into(), Some("3.5.36")));
+        assert!(unknown_image.downgrade.unwrap().contains("version back"));
     }
 }

@@ -39,13 +39,13 @@ pub fn progress(seen: &Seen<'_>, members: &[Member], quorum: &Note) -> Option<No
         } else {
             ongoing.unwrap_or(Reason::Recovering)
         };
-        return Some(Note::new(
-            reason,
-            troubled.unwrap_or_else(|| "waiting for the member list".into()),
-        ));
+        let wait = troubled.unwrap_or_else(|| "waiting for the member list".into());
+        let downgrade = (findings.downgrade.as_ref()).map_or(String::new(), |it| format!("; {it}"));
+        return Some(Note::new(reason, wait + &downgrade));
     };
     if let Some(wait) = &findings.dead_members.wait {
-        return Some(Note::new(Reason::ReplacingMember, wait));
+        let cause = (seen.reports.steward_waiting()).map_or(String::new(), |it| format!("; {it}"));
+        return Some(Note::new(Reason::ReplacingMember, format!("{wait}{cause}")));
     }
     if let Some(note) = resizing(seen, members, list, troubled.as_deref()) {
         return Some(note);

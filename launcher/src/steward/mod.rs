@@ -173,6 +173,7 @@ impl Steward {
             stalled: self.joins.stalled(list, &reports, now),
             resting: &self.joins.resting(now),
             comparison: comparison.as_ref(),
+            is_alarmed: alarms::has(&status.alarms, AlarmKind::Corrupt),
             versions: &versions,
         };
         let verdict = Rules::STRICT.steward(&seen);

@@ -79,6 +79,7 @@ impl World {
             stalled: self.stalled,
             resting: &self.resting,
             comparison: None,
+            is_alarmed: self.is_alarmed,
             versions: &self.versions,
         }
     }

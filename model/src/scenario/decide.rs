@@ -115,6 +115,7 @@ impl Scenario {
             stalled: learner.filter(|_| impatient),
             resting: &[],
             comparison: None,
+            is_alarmed: world.cluster(cluster).alarmed,
             versions: &Versions::of(list, &details.collect()),
         };
         let mut step = self.rules.steward(&uncompared);
