@@ -33,45 +33,27 @@ pub async fn render(local: &Local) -> Result<String, std::fmt::Error> {
         Etcd::Voter { .. } => "Voter",
         Etcd::Stopping => "Stopping",
     };
-    let states = one_of(
-        &["Stopped", "Starting", "Learner", "Voter", "Stopping"],
-        etcd,
-    );
-    registry.register("etcd_state", "What etcd is doing", states);
-    let states = one_of(
-        &["Empty", "Member", "Damaged", "Unusable"],
-        pod.volume.state(),
-    );
-    registry.register("volume_state", "What the volume holds", states);
+    let states = ["Stopped", "Starting", "Learner", "Voter", "Stopping"];
+    registry.register("etcd_state", "What etcd is doing", one_of(&states, etcd));
+    let states = ["Empty", "Member", "Damaged", "Unusable"];
+    let volume = one_of(&states, pod.volume.state());
+    registry.register("volume_state", "What the volume holds", volume);
 
+    let mut gauge = |name: &str, help: &str, value: i64| {
+        registry.register(name, help, ConstGauge::new(value));
+    };
+    let help = "etcd completes a linearizable read";
+    gauge("has_quorum", help, pod.serves().into());
+    let help = "etcd has an alarm, and refuses writes";
+    gauge("has_alarm", help, health.alarms().next().is_some().into());
+    let help = "etcd leads, so this launcher is the steward";
+    gauge("is_leader", help, pod.leads().into());
     let bytes = |bytes: Result<u64, _>| bytes.ok().and_then(|it| i64::try_from(it).ok());
-    let (free, size) = (local.disk.free_bytes(), local.disk.total_bytes());
-    for (name, help, value) in [
-        (
-            "has_quorum",
-            "etcd completes a linearizable read",
-            Some(pod.serves().into()),
-        ),
-        (
-            "has_alarm",
-            "etcd has an alarm, and refuses writes",
-            Some(health.alarms().next().is_some().into()),
-        ),
-        (
-            "is_leader",
-            "etcd leads, so this launcher is the steward",
-            Some(pod.leads().into()),
-        ),
-        (
-            "volume_free_bytes",
-            "The room left on the volume",
-            bytes(free),
-        ),
-        ("volume_size_bytes", "The size of the volume", bytes(size)),
-    ] {
-        if let Some(value) = value {
-            registry.register(name, help, ConstGauge::<i64>::new(value));
-        }
+    if let Some(free) = bytes(local.disk.free_bytes()) {
+        gauge("volume_free_bytes", "The room left on the volume", free);
+    }
+    if let Some(size) = bytes(local.disk.total_bytes()) {
+        gauge("volume_size_bytes", "The size of the volume", size);
     }
 
     let (restarts, oom_kills) = {
@@ -80,19 +62,13 @@ pub async fn render(local: &Local) -> Result<String, std::fmt::Error> {
     };
     let counter = |count: u32| ConstCounter::new(u64::from(count));
     registry.register("etcd_restarts", "Unasked exits of etcd", counter(restarts));
-    registry.register(
-        "etcd_oom_kills",
-        "Kills of etcd for lack of memory",
-        counter(oom_kills),
-    );
+    let help = "Kills of etcd for lack of memory";
+    registry.register("etcd_oom_kills", help, counter(oom_kills));
     let steps = local.steps.0.clone();
     registry.register("membership_steps", "Changes made as the steward", steps);
     let help = "When a mounted certificate expires; of a bundle, the last one";
-    registry.register(
-        "certificate_expiry_timestamp_seconds",
-        help,
-        expiries(local),
-    );
+    let times = expiries(local);
+    registry.register("certificate_expiry_timestamp_seconds", help, times);
 
     let mut text = String::new();
     encode(&mut text, &root).map(|()| text)

@@ -1,8 +1,7 @@
 //! `recover`: creates an EtcdRestore from a survivor's data.
 
 use anyhow::{Result, bail, ensure};
-use api::Reason;
-use api::{MemberStatus, Role};
+use api::{MemberStatus, Reason, Role};
 use serde_json::json;
 
 use crate::change::Change;

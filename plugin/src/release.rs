@@ -1,10 +1,9 @@
 //! `release`: has each launcher delete the data that restores have set aside.
 
-use api::Reason;
+use api::{MemberStatus, Reason};
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use api::MemberStatus;
 use serde_json::json;
 
 use crate::change::{self, Change, Progress};

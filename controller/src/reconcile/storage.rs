@@ -17,8 +17,7 @@ use crate::render;
 use crate::runtime::calls::Error;
 use crate::runtime::{Event, Note, Outcome, Scope};
 use crate::status::Growth;
-use api::Quantity;
-use api::Reason;
+use api::{Quantity, Reason};
 
 const REQUEST: &str = "/spec/resources/requests/storage";
 const TEMPLATE_REQUEST: &str = "/spec/volumeClaimTemplates/0/spec/resources/requests/storage";

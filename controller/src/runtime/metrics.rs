@@ -79,48 +79,23 @@ impl Metrics {
         let version = vec![("version", env!("CARGO_PKG_VERSION"))];
         root.register("etcd_controller", "The version", Info::new(version));
         let all = root.sub_registry_with_prefix("etcd_controller");
-        all.register(
-            "is_leader",
-            "This replica acts",
-            ConstGauge::new(i64::from(is_leader)),
-        );
+        let leads = ConstGauge::new(i64::from(is_leader));
+        all.register("is_leader", "This replica acts", leads);
         all.register("reconciles", "Passes", self.passes.clone());
-        all.register(
-            "reconcile_errors",
-            "Failed calls to the API server",
-            self.errors.clone(),
-        );
-        all.register(
-            "reconcile_duration_seconds",
-            "The time that a pass takes",
-            self.durations.clone(),
-        );
-        all.register(
-            "cluster_condition",
-            "1 if the condition is True",
-            objects.cluster_conditions,
-        );
+        let help = "Failed calls to the API server";
+        all.register("reconcile_errors", help, self.errors.clone());
+        let help = "The time that a pass takes";
+        all.register("reconcile_duration_seconds", help, self.durations.clone());
+        let if_true = "1 if the condition is True";
+        all.register("cluster_condition", if_true, objects.cluster_conditions);
         all.register("cluster_members", "Members, by state", objects.members);
-        all.register(
-            "backup_successes",
-            "A schedule's good backups",
-            objects.successes,
-        );
-        all.register(
-            "backup_failures",
-            "A schedule's failed backups",
-            objects.failures,
-        );
-        all.register(
-            "backup_last_success_timestamp_seconds",
-            "When the last good backup ended",
-            objects.last_success,
-        );
-        all.register(
-            "schedule_condition",
-            "1 if the condition is True",
-            objects.schedule_conditions,
-        );
+        let help = "A schedule's good backups";
+        all.register("backup_successes", help, objects.successes);
+        let help = "A schedule's failed backups";
+        all.register("backup_failures", help, objects.failures);
+        let (help, time) = ("When the last good backup ended", objects.last_success);
+        all.register("backup_last_success_timestamp_seconds", help, time);
+        all.register("schedule_condition", if_true, objects.schedule_conditions);
         let mut text = String::new();
         encode(&mut text, &root).map(|()| text)
     }
@@ -161,30 +136,22 @@ impl Objects {
     fn cluster(&self, cluster: &EtcdCluster) {
         let status = cluster.status.clone().unwrap_or_default();
         conditions(&self.cluster_conditions, cluster, &status.conditions);
-        let with = |role| {
-            status
-                .members
-                .iter()
-                .filter(|it| it.role == Some(role))
-                .count() as i64
-        };
+        let roles = status.members.iter().map(|it| it.role);
+        let with = |role| roles.clone().filter(|it| *it == Some(role)).count() as i64;
         for (state, count) in [
             ("wanted", cluster.spec.cluster_size.into()),
             ("voter", with(Role::Voter)),
             ("learner", with(Role::Learner)),
             ("healthy", status.ready_members.into()),
         ] {
-            self.members
-                .get_or_create(&labels(cluster, &[("state", state)]))
-                .set(count);
+            let labels = labels(cluster, &[("state", state)]);
+            self.members.get_or_create(&labels).set(count);
         }
     }
 
     fn schedule(&self, schedule: &EtcdBackupSchedule) {
-        let (status, labels) = (
-            schedule.status.clone().unwrap_or_default(),
-            labels(schedule, &[]),
-        );
+        let status = schedule.status.clone().unwrap_or_default();
+        let labels = labels(schedule, &[]);
         conditions(&self.schedule_conditions, schedule, &status.conditions);
         self.successes
             .get_or_create(&labels)

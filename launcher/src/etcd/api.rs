@@ -17,8 +17,7 @@ use serde::Deserialize;
 use super::error::{Error, Kind};
 use super::{channel, proto};
 use crate::names::Names;
-use crate::secrets::Secrets;
-use crate::secrets::TokenKey;
+use crate::secrets::{Secrets, TokenKey};
 
 /// etcd sets no deadline on membership calls, and silently drops some.
 const DEADLINE: Duration = Duration::from_secs(3);

@@ -10,8 +10,7 @@ use tonic::transport::Endpoint;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceExt, service_fn};
 
-use crate::secrets::Secrets;
-use crate::secrets::TokenKey;
+use crate::secrets::{Secrets, TokenKey};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(2);
 

@@ -1,8 +1,7 @@
 //! Sends an EtcdRestore, and follows it to its end.
 
 use anyhow::{Context, Result, bail};
-use api::Reason;
-use api::{EtcdRestore, MemberStatus, Phase};
+use api::{EtcdRestore, MemberStatus, Phase, Reason};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 

@@ -1,7 +1,6 @@
 //! The next steps, most urgent first, each with a command to paste.
 
-use api::Reason;
-use api::{MemberStatus, Phase};
+use api::{MemberStatus, Phase, Reason};
 use serde::Serialize;
 
 use super::Seen;

@@ -5,8 +5,7 @@ mod page;
 mod summary;
 
 use anyhow::Result;
-use api::EtcdRestore;
-use api::Reason;
+use api::{EtcdRestore, Reason};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 

@@ -1,7 +1,6 @@
 //! The status as a person reads it.
 
-use api::Reason;
-use api::{Role, TlsMode};
+use api::{Reason, Role, TlsMode};
 
 use super::Seen;
 use super::summary::{Member, Summary};
