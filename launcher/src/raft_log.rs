@@ -66,7 +66,7 @@ fn needs_padding(log: &Tail, limits: LogLimits, room: Room, version: Version) ->
 /// etcd dies when it cannot preallocate the next segment. The margin is for the writes that arrive
 /// before the alarm stands.
 fn is_short(room: Room, volume_bytes: u64) -> bool {
-    room.free + room.releasable < SEGMENT_BYTES + (volume_bytes / 32).clamp(32 << 20, 256 << 20)
+    room.free + room.releasable < SEGMENT_BYTES + (volume_bytes / 32).min(256 << 20)
 }
 
 /// What etcd has yet to take for its preallocated segment, as it has just after it began a new one.
