@@ -25,7 +25,7 @@ async fn write_older_chart(dir: &Path) -> Result<()> {
         &["-rT", &path("manifests/chart"), &dir.to_string_lossy()],
     )
     .await?;
-    let crds = dir.join("templates/crds.yaml");
+    let crds = dir.join("files/crds/etcdclusters.yaml");
     let marked = format!("\n  annotations:\n    {OLDER}: marked\n");
     let text = std::fs::read_to_string(&crds)?.replacen("\n  annotations:\n", &marked, 1);
     Ok(std::fs::write(crds, text)?)

@@ -143,6 +143,8 @@ async fn leave_free_pages(cluster: &Cluster, ordinal: usize, bytes: i64) -> Resu
             keys.next().context("the database does not grow")?
         );
         call(client.put(key, vec![b'x'; 100_000], None)).await?;
+        // etcd counts a write only once it is committed to the file, which hashing forces.
+        call(client.hash()).await?;
     }
     let deleted = call(client.delete("live/", Some(DeleteOptions::new().with_prefix()))).await?;
     let revision = deleted.header().context("no header")?.revision();
