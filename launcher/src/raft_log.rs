@@ -64,9 +64,10 @@ fn needs_padding(log: &Tail, limits: LogLimits, room: Room, version: Version) ->
 }
 
 /// etcd dies when it cannot preallocate the next segment. The margin is for the writes that arrive
-/// before the alarm stands.
-fn is_short(room: Room, volume_bytes: u64) -> bool {
-    room.free + room.releasable < SEGMENT_BYTES + (volume_bytes / 32).min(256 << 20)
+/// before the alarm stands. A small quota stops those by itself.
+fn is_short(room: Room, volume_bytes: u64, quota: u64) -> bool {
+    let margin = (volume_bytes / 32).clamp((quota / 8).min(64 << 20), 256 << 20);
+    room.free + room.releasable < SEGMENT_BYTES + margin
 }
 
 /// What etcd has yet to take for its preallocated segment, as it has just after it began a new one.
@@ -119,7 +120,7 @@ async fn follow(local: &Arc<Local>, run: &Run) -> Result<()> {
                 .saturating_sub(spare_to_come(&local.disk.log())),
             releasable,
         };
-        tell_if_short(local, is_short(room, volume_bytes));
+        tell_if_short(local, is_short(room, volume_bytes, run.quota));
         if log.written - before > 1 << 20 {
             pace.reset();
         }
