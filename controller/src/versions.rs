@@ -3,6 +3,7 @@
 use membership::{Version, VersionError, downgrade};
 
 use crate::observed::Reports;
+use crate::runtime::with_cause;
 
 pub const DEFAULT: Version = Version::new(3, 6, 17);
 pub const DEFAULT_REPOSITORY: &str = "gcr.io/etcd-development/etcd";
@@ -50,12 +51,9 @@ pub fn downgrade_wait(target: Version, reports: &Reports) -> Option<String> {
     };
     let prepared = downgrade::prepared_members(target, list, &reports.pods, &reports.details);
     let all = list.members.len();
-    let cause = reports
-        .steward_waiting()
-        .map(|cause| format!("; {cause}"))
-        .unwrap_or_default();
     (prepared < all).then(|| {
-        format!("{start}: {prepared} of {all} members have rewritten their data for it{cause}")
+        let text = format!("{start}: {prepared} of {all} members have rewritten their data for it");
+        with_cause(&text, reports.steward_waiting())
     })
 }
 

@@ -325,8 +325,7 @@ impl Round<'_> {
                     if self.seen.is_caught_up(applied))
             });
         if self.rules.passes(Guard::PromoteOnlyLive, caught_up) {
-            let checked = self.check_join(pod).and_then(|()| self.check_hashes());
-            checked.map(|()| Step::Promote(learner.id))
+            self.check_join(pod).map(|()| Step::Promote(learner.id))
         } else if is_stalled {
             self.remove(learner, Removal::Stalled)
         } else {
@@ -354,8 +353,7 @@ impl Round<'_> {
         } else if self.is_too_old(pod) {
             Err(Wait::TooOld(pod))
         } else {
-            let checked = self.check_join(pod).and_then(|()| self.check_hashes());
-            checked.map(|()| Step::Add(pod))
+            self.check_join(pod).map(|()| Step::Add(pod))
         })
     }
 
@@ -390,7 +388,13 @@ impl Round<'_> {
                 .passes(Guard::DeadMemberStaysOut, self.roster.wants(pod))
     }
 
+    /// What both an add and a promotion must pass.
     fn check_join(&self, pod: Ordinal) -> Result<(), Wait> {
+        self.check_quorum_with(pod)?;
+        self.check_hashes()
+    }
+
+    fn check_quorum_with(&self, pod: Ordinal) -> Result<(), Wait> {
         if self.rules.waives(Guard::JoinKeepsQuorum) {
             return Ok(());
         }

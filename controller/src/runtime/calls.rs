@@ -48,11 +48,17 @@ async fn call<T>(
 ) -> Result<T, Error> {
     let status = match tokio::time::timeout(DEADLINE, request).await {
         Ok(Ok(answer)) => return Ok(answer),
-        Ok(Err(kube::Error::Api(status))) => Ok(status),
-        Ok(Err(error)) => Err(format!("{:#}", anyhow::Error::from(error))),
-        Err(_) => Err(format!("the API server did not answer within {DEADLINE:?}")),
+        Ok(Err(kube::Error::Api(status))) => status,
+        Ok(Err(error)) => {
+            let cause = format!("{:#}", anyhow::Error::from(error));
+            return Err(Error::Failed { doing, cause });
+        }
+        Err(_) => {
+            let cause = format!("the API server did not answer within {DEADLINE:?}");
+            return Err(Error::Failed { doing, cause });
+        }
     };
-    let (code, cause) = status.map_or_else(|cause| (0, cause), |it| (it.code, it.message));
+    let (code, cause) = (status.code, status.message);
     Err(match code {
         404 | 409 => Error::Stale(doing),
         // How a patch that names the UID fails on a successor of the same name.

@@ -18,6 +18,6 @@ mod slots;
 mod watch;
 
 pub use event::Event;
-pub use outcome::{Note, Outcome, brief};
+pub use outcome::{Note, Outcome, brief, with_cause};
 pub use scope::{Context, Scope};
 pub use slots::Slots;

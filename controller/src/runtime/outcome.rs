@@ -34,6 +34,14 @@ pub fn brief(text: &str) -> String {
     }
 }
 
+/// Joins a message and what lies behind it, if that is known.
+pub fn with_cause(message: &str, cause: Option<&str>) -> String {
+    match cause {
+        Some(cause) => format!("{message}; {cause}"),
+        None => message.into(),
+    }
+}
+
 #[derive(Default)]
 pub struct Outcome {
     pub problems: Vec<Note>,

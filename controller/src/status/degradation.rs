@@ -4,6 +4,7 @@ use super::members::{Member, explain, is_faulty};
 use super::progress::PLANNED;
 use super::trouble::Trouble;
 use super::{Note, Reason, Seen};
+use crate::runtime::with_cause;
 
 pub fn degradation(seen: &Seen<'_>, members: &[Member], progress: Option<&Note>) -> Option<Note> {
     if let Some(problem) = seen.findings.problems.first() {
@@ -33,14 +34,10 @@ pub fn degradation(seen: &Seen<'_>, members: &[Member], progress: Option<&Note>)
         .flat_map(|details| &details.alarms)
         .min()
     {
-        let advice = (seen.reports.steward_waiting().or(upkeep))
-            .map_or(String::new(), |wait| format!("; {wait}"));
-        return Some(Note::new(
-            Reason::Alarm,
-            format!(
-                "etcd has raised the alarm {alarm}, and refuses writes until it is cleared{advice}"
-            ),
-        ));
+        let text =
+            format!("etcd has raised the alarm {alarm}, and refuses writes until it is cleared");
+        let advice = seen.reports.steward_waiting().or(upkeep);
+        return Some(Note::new(Reason::Alarm, with_cause(&text, advice)));
     }
     if let Some(note) = upkeep
         .map(|wait| Note::new(Reason::UpkeepBlocked, wait))

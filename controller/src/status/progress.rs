@@ -4,6 +4,7 @@ use membership::{MemberList, size};
 
 use super::members::{Member, explain, is_faulty};
 use super::{Note, Reason, Seen};
+use crate::runtime::with_cause;
 use api::Role;
 
 /// Changes that end with pods coming up, during which an unhealthy member is no surprise.
@@ -40,21 +41,19 @@ pub fn progress(seen: &Seen<'_>, members: &[Member], quorum: &Note) -> Option<No
             ongoing.unwrap_or(Reason::Recovering)
         };
         let wait = troubled.unwrap_or_else(|| "waiting for the member list".into());
-        let downgrade = (findings.downgrade.as_ref()).map_or(String::new(), |it| format!("; {it}"));
-        return Some(Note::new(reason, wait + &downgrade));
+        let message = with_cause(&wait, findings.downgrade.as_deref());
+        return Some(Note::new(reason, message));
     };
     if let Some(wait) = &findings.dead_members.wait {
-        let cause = (seen.reports.steward_waiting()).map_or(String::new(), |it| format!("; {it}"));
-        return Some(Note::new(Reason::ReplacingMember, format!("{wait}{cause}")));
+        let message = with_cause(wait, seen.reports.steward_waiting());
+        return Some(Note::new(Reason::ReplacingMember, message));
     }
     if let Some(note) = resizing(seen, members, list, troubled.as_deref()) {
         return Some(note);
     }
     if let Some(wait) = &findings.rollout {
-        let detail = troubled
-            .map(|troubled| format!("; {troubled}"))
-            .unwrap_or_default();
-        return Some(Note::new(Reason::RollingOut, format!("{wait}{detail}")));
+        let message = with_cause(wait, troubled.as_deref());
+        return Some(Note::new(Reason::RollingOut, message));
     }
     if let Some(wait) = &findings.upgrade {
         return Some(Note::new(Reason::AwaitingBackup, wait));

@@ -16,7 +16,7 @@ use crate::etcd::flags::{self, Bootstrap, StartCheck};
 use crate::etcd::process::Process;
 use crate::etcd::{limits, liveness};
 use crate::local::{Local, Run};
-use crate::volume::Disk;
+use crate::volume::{Disk, DiskError};
 
 /// A run that lasted this long starts the restart backoff over.
 const STEADY_RUN: Duration = Duration::from_secs(30);
@@ -25,6 +25,13 @@ const STEADY_RUN: Duration = Duration::from_secs(30);
 const DAMAGE_PAUSE: Duration = Duration::from_secs(15);
 /// An etcd that takes longer than this to open its database may have a failing disk.
 const SLOW_START: Duration = Duration::from_secs(10);
+
+/// Reads all of etcd's files, off the runtime's thread. Unset if the check itself did not finish.
+async fn check_files(local: &Local) -> Option<Result<(), DiskError>> {
+    let disk = Disk::new(local.options.volume.clone());
+    let check = tokio::task::spawn_blocking(move || disk.check_files());
+    check.await.ok()
+}
 
 /// On some kernels, mapping a file that cannot be read never returns, so etcd hangs and does not
 /// exit. It goes on by itself once the disk works again.
@@ -36,8 +43,7 @@ async fn explain_slow_start(local: Arc<Local>, run: Arc<Run>) {
     {
         return;
     }
-    let disk = Disk::new(local.options.volume.clone());
-    if let Ok(Err(error)) = tokio::task::spawn_blocking(move || disk.check_files()).await {
+    if let Some(Err(error)) = check_files(&local).await {
         tracing::warn!(cause = %error, "etcd does not start, and the volume is failing");
         (local.diagnosis).send_modify(|it| it.fault = Some(error.fault()));
     }
@@ -139,13 +145,12 @@ impl Supervisor<'_> {
         if local.disk.is_full() {
             return Cause::Shortage(Fault::DiskFull);
         }
-        let disk = Disk::new(local.options.volume.clone());
-        match tokio::task::spawn_blocking(move || disk.check_files()).await {
-            Ok(Ok(())) if cause != Cause::MemoryFault => cause,
+        match check_files(local).await {
+            Some(Ok(())) if cause != Cause::MemoryFault => cause,
             // An I/O error may have passed. A truncated database makes every start fault.
-            Ok(Ok(())) if has_faulted => Cause::Damage(Damage::Database),
-            Ok(Ok(())) | Err(_) => Cause::Unknown,
-            Ok(Err(error)) => {
+            Some(Ok(())) if has_faulted => Cause::Damage(Damage::Database),
+            Some(Ok(())) | None => Cause::Unknown,
+            Some(Err(error)) => {
                 self.has_faulted = false;
                 tracing::warn!(cause = %error, "the volume is failing");
                 Cause::Shortage(error.fault())
