@@ -4,7 +4,9 @@
 mod receipt;
 #[cfg(feature = "resources")]
 mod resources;
+mod typed_duration;
 
 pub use receipt::Receipt;
 #[cfg(feature = "resources")]
 pub use resources::*;
+pub use typed_duration::parse_duration;

@@ -22,4 +22,7 @@ pub struct Receipt {
     pub oldest_kept: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prune_error: Option<String>,
+    /// Says that the deleted backups still take room.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_freed: Option<String>,
 }

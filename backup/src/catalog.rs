@@ -29,6 +29,15 @@ pub(crate) struct Record {
     pub data: Path,
     pub metadata: Metadata,
     pub is_whole: bool,
+    /// Deleting it frees nothing, since the store keeps it as an old version.
+    pub is_versioned: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Records {
+    pub read: Vec<Record>,
+    /// The store does not give their metadata, or that makes no sense.
+    pub unreadable: Vec<(Name, anyhow::Error)>,
 }
 
 /// The backups in a directory and below it, by directory and then from old to new.
@@ -41,7 +50,7 @@ pub async fn list(store: &Store) -> Result<Vec<Backup>> {
         records(store, objects.try_collect().await.map_err(explain)?).await
     };
     let records = (read.await).with_context(|| format!("listing {}", store.url()))?;
-    let whole = records.into_iter().filter(|record| record.is_whole);
+    let whole = (records.read.into_iter()).filter(|record| record.is_whole);
     let mut backups: Vec<_> = whole
         .map(|record| Backup {
             url: store.location.url_of(&record.data),
@@ -128,7 +137,8 @@ fn choices(store: &Store, all: &[Series]) -> String {
     choices.join("; ")
 }
 
-pub(crate) async fn records(store: &Store, objects: Vec<ObjectMeta>) -> Result<Vec<Record>> {
+/// Fails only if the store gives none of the metadata, as when it is down.
+pub(crate) async fn records(store: &Store, objects: Vec<ObjectMeta>) -> Result<Records> {
     let sizes: HashMap<_, _> = (objects.into_iter())
         .map(|object| (object.location, object.size))
         .collect();
@@ -139,36 +149,50 @@ pub(crate) async fn records(store: &Store, objects: Vec<ObjectMeta>) -> Result<V
         })
         .collect();
     let mut reads = futures::stream::iter(described)
-        .map(|(name, data)| async move { (metadata_of(store, &data).await, name, data) })
+        .map(|(name, data)| async move { (read_metadata(store, &data).await, name, data) })
         .buffer_unordered(READS_AT_ONCE);
-    let mut records = Vec::new();
-    while let Some((metadata, name, data)) = reads.next().await {
+    let (mut records, mut has_answered) = (Records::default(), false);
+    while let Some((answer, name, data)) = reads.next().await {
         let url = store.location.url_of(&data);
-        match metadata.with_context(|| format!("reading the metadata of {url}"))? {
-            Some(Ok(metadata)) => {
+        has_answered |= answer.is_ok();
+        match answer.and_then(Option::transpose) {
+            Ok(Some((metadata, object))) => {
                 let size = sizes.get(&data).copied();
                 if let Some(Err(error)) = size.map(|size| check_size(&metadata, size)) {
                     tracing::warn!(url, cause = error.to_string(), "not a usable backup");
                 }
-                records.push(Record {
+                records.read.push(Record {
                     is_whole: size == Some(metadata.size_bytes),
+                    is_versioned: store.keeps(&object),
                     name,
                     data,
                     metadata,
                 });
             }
-            Some(Err(error)) => {
+            Err(error) => {
                 tracing::warn!(url, cause = format!("{error:#}"), "not a usable backup");
+                let error = error.context(format!("reading the metadata of {url}"));
+                records.unreadable.push((name, error));
             }
             // Pruned since the listing.
-            None => {}
+            Ok(None) => {}
         }
     }
-    Ok(records)
+    match records.unreadable.pop_if(|_| !has_answered) {
+        Some((_, error)) => Err(error),
+        None => Ok(records),
+    }
 }
 
 /// The outer error is the store's; the inner one says that the metadata cannot be understood.
 pub(crate) async fn metadata_of(store: &Store, data: &Path) -> Result<Option<Result<Metadata>>> {
+    Ok((read_metadata(store, data).await?).map(|read| Ok(read?.0)))
+}
+
+async fn read_metadata(
+    store: &Store,
+    data: &Path,
+) -> Result<Option<Result<(Metadata, ObjectMeta)>>> {
     let Some(name) = name_of(data, Name::DATA) else {
         return Ok(None);
     };
@@ -179,8 +203,9 @@ pub(crate) async fn metadata_of(store: &Store, data: &Path) -> Result<Option<Res
     if let Err(error) = Metadata::check_length(object.meta.size) {
         return Ok(Some(Err(error)));
     }
+    let about = object.meta.clone();
     let json = object.bytes().await.map_err(explain)?;
-    Ok(Some(Metadata::parse(&json)))
+    Ok(Some(Metadata::parse(&json).map(|it| (it, about))))
 }
 
 pub(crate) fn check_size(metadata: &Metadata, size: u64) -> Result<()> {

@@ -26,6 +26,8 @@ pub struct Retention {
 #[derive(Debug, Default)]
 pub struct Pruned {
     pub count: usize,
+    /// The size of those that the store keeps as old versions.
+    pub versioned_bytes: u64,
     /// The URL of the schedule's oldest backup of this cluster that is left, once all is done.
     pub oldest_kept: Option<String>,
 }
@@ -72,16 +74,25 @@ pub async fn prune(
         .context("the new backup has a foreign name")?;
     let read = async { catalog::records(store, store.entries().await?.objects).await };
     let records = (read.await).with_context(|| format!("listing {}", store.url()))?;
-    let verdicts = retention.judge(records, new, Timestamp::now());
+    let verdicts = retention.judge(records.read, new, Timestamp::now());
     let oldest_kept = (verdicts.iter()).find(|(record, goes)| record.is_whole && !goes);
     let mut refusal = Ok(());
     // One that is under a legal hold, say, must not keep all later ones.
     for (record, _) in verdicts.iter().filter(|(_, goes)| *goes) {
         let deleted = delete(store, record).await;
         pruned.count += usize::from(record.is_whole && deleted.is_ok());
+        if record.is_whole && record.is_versioned && deleted.is_ok() {
+            pruned.versioned_bytes += record.metadata.size_bytes;
+        }
         refusal = refusal.and(deleted);
     }
     refusal?;
+    let unjudged = (records.unreadable.into_iter()).filter(|(name, _)| name.cluster == new.cluster);
+    if let Some((_, error)) = unjudged.min_by_key(|(name, _)| *name) {
+        return Err(
+            error.context("a backup stays until it can be read, or you delete its two objects")
+        );
+    }
     pruned.oldest_kept = oldest_kept.map(|(record, _)| store.location.url_of(&record.data));
     Ok(())
 }
@@ -114,6 +125,7 @@ mod tests {
     fn record(hours_old: i64, schedule: Option<&str>, is_whole: bool) -> Record {
         let time = NOW - SignedDuration::from_hours(hours_old);
         Record {
+            is_versioned: false,
             name: Name::new(time, ClusterId(1)).unwrap(),
             data: Default::default(),
             metadata: Metadata {

@@ -34,21 +34,28 @@ struct Cli {
     /// How many clusters may have healthy pods replaced at the same time
     #[arg(long, value_name = "COUNT", default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     concurrent_rollouts: u16,
+    /// Let a serviceTemplate set externalIPs, with which its author can capture others' traffic
+    #[arg(long)]
+    allow_external_ips: bool,
     #[command(subcommand)]
     command: Option<Command>,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    /// Write install.yaml and crds/
+    /// Write install.yaml, and its parts crds/ and user-roles.yaml
     Manifests {
         /// Where the two images are
         #[arg(long, value_parser = image, default_value = manifests::DEFAULT_REGISTRY)]
         registry: String,
-        /// Confine the controller to this namespace, under a Role; repeat it for several. The
-        /// controller runs in the first. Also writes nodes.yaml, which lets it replace dead members
+        /// Confine the controller to this namespace, under a Role; repeat it for several. Also
+        /// writes nodes.yaml, which lets it replace dead members
         #[arg(long = "namespace", value_name = "NAME", value_parser = label)]
         namespaces: Vec<String>,
+        /// The namespace that the controller runs in [default: etcd-system, or if it is confined
+        /// etcd-system-<the first namespace>]
+        #[arg(long, value_name = "NAME", value_parser = label)]
+        home: Option<String>,
         /// The directory to write to
         #[arg(long, value_name = "DIR")]
         out: PathBuf,
@@ -107,10 +114,11 @@ async fn execute(cli: Cli) -> anyhow::Result<()> {
     if let Some(Command::Manifests {
         registry,
         namespaces,
+        home,
         out,
     }) = cli.command
     {
-        return write(&out, manifests::files(&registry, &namespaces)?);
+        return write(&out, manifests::files(&registry, &namespaces, home)?);
     }
     transport::log::init();
     let resolv_conf = std::fs::read("/etc/resolv.conf").unwrap_or_default();
@@ -123,6 +131,7 @@ async fn execute(cli: Cli) -> anyhow::Result<()> {
         probe_port: cli.probe_port,
         lease_namespace: cli.lease_namespace,
         concurrent_rollouts: cli.concurrent_rollouts.into(),
+        allows_external_ips: cli.allow_external_ips,
     })
     .await
 }

@@ -1,9 +1,12 @@
 //! Whether a pod, or the volume that it waits for, is tied to a dead node, and where else it could go.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, NodeSelector, NodeSelectorRequirement, PodSpec, Taint};
+use k8s_openapi::api::core::v1::{
+    Node, NodeSelector, NodeSelectorRequirement, PodSpec, Taint, TopologySpreadConstraint,
+};
 use kube::ResourceExt;
 use membership::quorum;
 
@@ -75,44 +78,97 @@ impl Others<'_> {
     }
 }
 
-/// Whether any node could take `pod` with a new volume, going by its selectors and tolerations, and
-/// leave the quorum as spread as it was. Required anti-affinity is taken to be against the `others`.
-pub fn has_room(nodes: &[Arc<Node>], pod: &PodSpec, others: &Others<'_>) -> bool {
-    let affinity = pod.affinity.as_ref();
-    let required = affinity.and_then(|all| {
-        all.node_affinity
-            .as_ref()?
-            .required_during_scheduling_ignored_during_execution
-            .as_ref()
-    });
-    let apart = affinity.and_then(|all| {
-        all.pod_anti_affinity
-            .as_ref()?
-            .required_during_scheduling_ignored_during_execution
-            .as_ref()
-    });
-    let is_crowded = |node: &Node| {
-        let mut hosts = nodes
-            .iter()
-            .filter(|host| others.nodes.contains(&host.name_any().as_str()));
-        hosts.any(|host| {
-            let mut keys = apart.into_iter().flatten().map(|term| &term.topology_key);
-            keys.any(|key| {
-                node.labels()
-                    .get(key)
-                    .is_some_and(|value| host.labels().get(key) == Some(value))
-            })
-        })
-    };
-    nodes.iter().any(|node| {
-        let mut labels = pod.node_selector.iter().flatten();
-        down_since(node).is_none()
-            && admits(node, pod)
-            && labels.all(|(key, value)| node.labels().get(key) == Some(value))
-            && required.is_none_or(|selector| selects(selector, node))
-            && !is_crowded(node)
-            && !others.would_gather_on(&node.name_any())
+/// Why no node could take `pod` with a new volume and leave the quorum as spread as it was. Its
+/// required anti-affinity and its topology spread are taken to be among the members.
+pub fn lack_of_room(nodes: &[Arc<Node>], pod: &PodSpec, others: &Others<'_>) -> Option<String> {
+    let mut counts = BTreeMap::<_, usize>::new();
+    for node in nodes.iter().filter(|node| down_since(node).is_none()) {
+        let gathers = (others.would_gather_on(&node.name_any()))
+            .then_some("it would hold half of the members or more");
+        *counts
+            .entry(obstacle(node, nodes, pod, others).or(gathers)?)
+            .or_default() += 1;
+    }
+    let causes = counts
+        .iter()
+        .map(|(cause, count)| format!("for {count}, {cause}"));
+    Some(match Vec::from_iter(causes).join("; ") {
+        causes if causes.is_empty() => "no node is up".into(),
+        causes => format!("of the nodes that are up: {causes}"),
     })
+}
+
+/// What would keep the scheduler from putting `pod` there. Free CPU, memory and disk are not known.
+pub fn obstacle(
+    node: &Node,
+    nodes: &[Arc<Node>],
+    pod: &PodSpec,
+    others: &Others<'_>,
+) -> Option<&'static str> {
+    let hosts: Vec<&Node> = (others.nodes.iter())
+        .filter_map(|name| {
+            nodes
+                .iter()
+                .find(|it| it.metadata.name.as_deref() == Some(name))
+        })
+        .map(Arc::as_ref)
+        .collect();
+    let apart = (pod.affinity.iter().flat_map(|it| &it.pod_anti_affinity)).flat_map(|it| {
+        it.required_during_scheduling_ignored_during_execution
+            .iter()
+            .flatten()
+    });
+    let is_beside = |key: &String| {
+        let place = node.labels().get(key);
+        place.is_some() && hosts.iter().any(|it| it.labels().get(key) == place)
+    };
+    let mut spread = (pod.topology_spread_constraints.iter().flatten())
+        .filter(|it| it.when_unsatisfiable == "DoNotSchedule");
+    if down_since(node).is_some() || !admits(node, pod) {
+        Some("it is cordoned, or has a taint that the pod does not tolerate")
+    } else if !is_selected(node, pod) {
+        Some("the pod's node selector or node affinity rules it out")
+    } else if apart.map(|term| &term.topology_key).any(is_beside) {
+        Some("the pod's anti-affinity rules it out")
+    } else if spread.any(|rule| !keeps_skew(rule, node, nodes, pod, (&hosts, others.unplaced))) {
+        Some("the pod's topologySpreadConstraints rule it out")
+    } else {
+        None
+    }
+}
+
+fn is_selected(node: &Node, pod: &PodSpec) -> bool {
+    let mut required = (pod.affinity.iter().flat_map(|it| &it.node_affinity))
+        .flat_map(|it| &it.required_during_scheduling_ignored_during_execution);
+    (pod.node_selector.iter().flatten()).all(|(key, value)| node.labels().get(key) == Some(value))
+        && required.all(|selector| selects(selector, node))
+}
+
+/// As the scheduler counts. A dead node is a domain all the same, unless `nodeTaintsPolicy` is
+/// `Honor`, and the pods on it stop counting once they are evicted.
+fn keeps_skew(
+    rule: &TopologySpreadConstraint,
+    node: &Node,
+    nodes: &[Arc<Node>],
+    pod: &PodSpec,
+    (hosts, unplaced): (&[&Node], usize),
+) -> bool {
+    let key = &rule.topology_key;
+    let Some(own) = node.labels().get(key) else {
+        return false;
+    };
+    let is_eligible = |node: &&Arc<Node>| {
+        (rule.node_affinity_policy.as_deref() == Some("Ignore") || is_selected(node, pod))
+            && (rule.node_taints_policy.as_deref() != Some("Honor") || admits(node, pod))
+    };
+    let domains: BTreeSet<_> = (nodes.iter().filter(is_eligible))
+        .filter_map(|it| it.labels().get(key))
+        .collect();
+    let within = |domain| (hosts.iter()).filter(move |it| it.labels().get(key) == Some(domain));
+    let alive = |domain| within(domain).filter(|it| down_since(it).is_none()).count();
+    let has_enough = domains.len() as i32 >= rule.min_domains.unwrap_or(1);
+    let least = (domains.iter().map(|it| alive(*it)).min()).filter(|_| has_enough);
+    within(own).count() + unplaced < least.unwrap_or(0) + rule.max_skew.unsigned_abs() as usize
 }
 
 fn admits(node: &Node, pod: &PodSpec) -> bool {
@@ -215,6 +271,38 @@ mod tests {
             &any,
             &Others::default()
         ));
+    }
+
+    fn has_room(nodes: &[Arc<Node>], pod: &PodSpec, others: &Others<'_>) -> bool {
+        lack_of_room(nodes, pod, others).is_none()
+    }
+
+    #[test]
+    fn a_dead_zone_counts_in_the_topology_spread_unless_its_taint_is_honoured() {
+        let mut dead = (*node("c1", "c", "Unknown")).clone();
+        let taint = json!({"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"});
+        dead.spec = from_value(json!({"taints": [taint]})).unwrap();
+        let mut nodes = Vec::from(["a1", "a2", "b1"].map(|it| node(it, &it[..1], "True")));
+        nodes.push(Arc::new(dead));
+        let spread = |mut rule: serde_json::Value| {
+            (rule["topologyKey"], rule["maxSkew"]) = ("zone".into(), 1.into());
+            rule["whenUnsatisfiable"] = "DoNotSchedule".into();
+            pod(json!({"topologySpreadConstraints": [rule]}))
+        };
+        let others = among(3, &["a1", "b1"]);
+        assert_eq!(
+            lack_of_room(&nodes, &spread(json!({})), &others).unwrap(),
+            "of the nodes that are up: for 3, the pod's topologySpreadConstraints rule it out"
+        );
+        assert!(has_room(
+            &nodes,
+            &spread(json!({"nodeTaintsPolicy": "Honor"})),
+            &others
+        ));
+        let three = spread(json!({"nodeTaintsPolicy": "Honor", "minDomains": 3}));
+        assert!(!has_room(&nodes, &three, &others));
+        nodes.push(node("c2", "c", "True"));
+        assert!(has_room(&nodes, &spread(json!({})), &others));
     }
 
     fn pod(mut spec: serde_json::Value) -> PodSpec {

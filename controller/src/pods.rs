@@ -1,8 +1,8 @@
-//! What the Kubernetes API says of a member's pod.
+//! What the Kubernetes API says of a pod, and of its claim.
 
 use std::net::IpAddr;
 
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition};
+use k8s_openapi::api::core::v1::{ContainerStatus, PersistentVolumeClaim, Pod, PodCondition};
 
 pub fn node(pod: &Pod) -> Option<&str> {
     pod.spec.as_ref()?.node_name.as_deref()
@@ -63,4 +63,8 @@ pub fn addresses(pod: &Pod) -> Vec<IpAddr> {
     live.flat_map(|status| status.pod_ips.iter().flatten())
         .filter_map(|address| address.ip.parse().ok())
         .collect()
+}
+
+pub fn is_bound(claim: &PersistentVolumeClaim) -> bool {
+    (claim.status.as_ref()).is_some_and(|it| it.phase.as_deref() == Some("Bound"))
 }

@@ -31,6 +31,7 @@ pub struct Settings {
     /// Where the Lease is. Without one, this process acts whoever else does.
     pub lease_namespace: Option<String>,
     pub concurrent_rollouts: usize,
+    pub allows_external_ips: bool,
 }
 
 /// Runs until SIGTERM or SIGINT. Any reconciliation may be cut off, so there is nothing to drain.
@@ -54,7 +55,9 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         client,
         launcher_image: settings.launcher_image,
         domain: settings.domain,
+        allows_external_ips: settings.allows_external_ips,
         nodes: Nodes::default(),
+        causes: Default::default(),
         caches: Caches::default(),
         metrics: Metrics::default(),
         limiter: Limiter::default(),

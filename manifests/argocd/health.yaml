@@ -7,6 +7,9 @@ data:
       conditions[condition.type] = condition
     end
     local good, bad = conditions.Ready or conditions.Complete, conditions.Degraded or conditions.Failed
+    if good and good.reason == "Hibernated" then
+      bad = conditions.Failed or bad
+    end
     local generation = obj.metadata.generation
     if not good or (good.observedGeneration or generation) < generation then
       return {status = "Progressing", message = "waiting for the controller"}

@@ -16,7 +16,7 @@ imagePullSecrets: []
 # One acts, and the others stand by.
 replicas: 2
 
-# Confine the controller to these, under a Role in each. Empty: all.
+# Confine the controller to these, under a Role in each. Not the release's own. Empty: all.
 namespaces: []
 
 # Let a confined controller read nodes, which it needs to replace members on dead ones.
@@ -28,8 +28,11 @@ clusterDomain: ""
 # How many clusters may have healthy pods replaced at the same time. Null: the controller's default.
 concurrentRollouts: null
 
+# Let a cluster's serviceTemplate set externalIPs, with which its author can capture others' traffic.
+allowExternalIPs: false
+
 crds:
-  # Install and upgrade the CRDs. Only one release can own them.
+  # Install and upgrade the CRDs, and the roles that let users at them. Only one release can own them.
   install: true
 
 # Of the controller's container.

@@ -11,6 +11,8 @@ spec:
   names:
     kind: EtcdBackup
     plural: etcdbackups
+    shortNames:
+    - elbackup
     singular: etcdbackup
   scope: Namespaced
   versions:
@@ -173,12 +175,20 @@ spec:
                       rule: >-
                         self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                   timeout:
+                    anyOf:
+                    - enum:
+                      - a duration with its unit, such as 30d or 10m
+                    - maximum: -1.0
                     description: "How long writing or reading one backup may take, at least 5s. Unset: 1h."
                     maxLength: 24
                     type: string
                     x-kubernetes-validations:
-                    - message: store.timeout must be a duration of at least 5s in h, m and s, such as 30m
-                      rule: self.matches('^([0-9]{1,6}[hms]){1,3}$') && duration(self) >= duration('5s')
+                    - message: store.timeout must be a duration of at least 5s in w, d, h, m and s, such as 30m
+                      rule: >-
+                        self.matches('^( *([0-9]{1,4}([.][0-9]{1,2})?
+                        *(?i:w|weeks?|d|days?)|[0-9]{1,6}([.][0-9]{1,2})? *(?i:h|hrs?|hours?)|[0-9]{1,6}
+                        *(m|(?i:mins?|minutes?|s|secs?|seconds?)))){1,5} *$') && !self.matches('^(?i)( *[0.]+ *[a-z]+)*( *0*(0|1|2|3|4)
+                        *s[a-z]*)?( *[0.]+ *[a-z]+)* *$')
                   url:
                     description: >-
                       s3://bucket/prefix, gs://bucket/prefix, az://container/prefix or
@@ -234,7 +244,7 @@ spec:
                 format: date-time
                 type: string
               conditions:
-                description: Complete and Failed.
+                description: Complete, Failed and Degraded.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -286,6 +296,9 @@ spec:
                 x-kubernetes-list-type: map
               etcdVersion:
                 description: The version of the etcd that gave the snapshot.
+                type: string
+              notFreed:
+                description: "For a scheduled backup: what pruning could not free, because the bucket keeps versions."
                 type: string
               oldestKept:
                 description: "For a scheduled backup: the URL of the schedule's oldest backup that is left after pruning."

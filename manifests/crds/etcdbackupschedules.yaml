@@ -11,6 +11,8 @@ spec:
   names:
     kind: EtcdBackupSchedule
     plural: etcdbackupschedules
+    shortNames:
+    - elschedule
     singular: etcdbackupschedule
   scope: Namespaced
   versions:
@@ -100,14 +102,24 @@ spec:
                     minimum: 1.0
                     type: integer
                   maxAge:
+                    anyOf:
+                    - enum:
+                      - a duration with its unit, such as 30d or 10m
+                    - maximum: -1.0
                     description: >-
-                      Delete backups that are older than this, such as 720h. The newest backup is
+                      Delete backups that are older than this, such as 30d. The newest backup is
                       always kept.
                     maxLength: 24
                     type: string
                     x-kubernetes-validations:
-                    - message: retention.maxAge must be a duration of at least 1s in h, m and s, such as 720h
-                      rule: self.matches('^([0-9]{1,6}[hms]){1,3}$') && duration(self) >= duration('1s')
+                    - message: >-
+                        retention.maxAge must be a duration of at least 1s in w, d, h, m and s, such as
+                        30d
+                      rule: >-
+                        self.matches('^( *([0-9]{1,4}([.][0-9]{1,2})?
+                        *(?i:w|weeks?|d|days?)|[0-9]{1,6}([.][0-9]{1,2})? *(?i:h|hrs?|hours?)|[0-9]{1,6}
+                        *(m|(?i:mins?|minutes?|s|secs?|seconds?)))){1,5} *$') && !self.matches('^(?i)( *[0.]+ *[a-z]+)*( *0*(0)
+                        *s[a-z]*)?( *[0.]+ *[a-z]+)* *$')
                 type: object
                 x-kubernetes-validations:
                 - message: retention needs count or maxAge; to keep every backup, leave retention out
@@ -125,8 +137,8 @@ spec:
                     self.matches(r'^\s*[^@=\s]+(\s+\S+){4}\s*$')
                 - message: >-
                     schedule must be @yearly, @monthly, @weekly, @daily, @hourly, or @every with a
-                    duration such as 1h30m
-                  rule: "!self.startsWith('@') || self.matches(r'^@(yearly|annually|monthly|weekly|daily|midnight|hourly|every [-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|ms|s|m|h))+))$')"
+                    duration such as 1h30m or 2d
+                  rule: "!self.startsWith('@') || self.matches(r'^@(yearly|annually|monthly|weekly|daily|midnight|hourly|every ([-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)|( *([0-9]{1,4}([.][0-9]{1,2})? *(?i:w|weeks?|d|days?)|[0-9]{1,6}([.][0-9]{1,2})? *(?i:h|hrs?|hours?)|[0-9]{1,6} *(m|(?i:mins?|minutes?|s|secs?|seconds?)))){1,5} *))$')"
                 - message: >-
                     the minute in schedule must be * or 0 to 59, optionally as a list, a range or
                     with a step
@@ -230,12 +242,20 @@ spec:
                       rule: >-
                         self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                   timeout:
+                    anyOf:
+                    - enum:
+                      - a duration with its unit, such as 30d or 10m
+                    - maximum: -1.0
                     description: "How long writing or reading one backup may take, at least 5s. Unset: 1h."
                     maxLength: 24
                     type: string
                     x-kubernetes-validations:
-                    - message: store.timeout must be a duration of at least 5s in h, m and s, such as 30m
-                      rule: self.matches('^([0-9]{1,6}[hms]){1,3}$') && duration(self) >= duration('5s')
+                    - message: store.timeout must be a duration of at least 5s in w, d, h, m and s, such as 30m
+                      rule: >-
+                        self.matches('^( *([0-9]{1,4}([.][0-9]{1,2})?
+                        *(?i:w|weeks?|d|days?)|[0-9]{1,6}([.][0-9]{1,2})? *(?i:h|hrs?|hours?)|[0-9]{1,6}
+                        *(m|(?i:mins?|minutes?|s|secs?|seconds?)))){1,5} *$') && !self.matches('^(?i)( *[0.]+ *[a-z]+)*( *0*(0|1|2|3|4)
+                        *s[a-z]*)?( *[0.]+ *[a-z]+)* *$')
                   url:
                     description: >-
                       s3://bucket/prefix, gs://bucket/prefix, az://container/prefix or
@@ -383,6 +403,11 @@ spec:
               nextRunTime:
                 description: When the next backup is due. It starts once the one before has ended.
                 format: date-time
+                type: string
+              notFreed:
+                description: >-
+                  What the last pruning could not free, because the bucket keeps versions of
+                  deleted objects.
                 type: string
               observedGeneration:
                 description: The generation of the spec that this status describes.

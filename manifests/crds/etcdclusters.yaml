@@ -12,6 +12,7 @@ spec:
     kind: EtcdCluster
     plural: etcdclusters
     shortNames:
+    - elcluster
     - etcd
     singular: etcdcluster
   scope: Namespaced
@@ -228,14 +229,22 @@ spec:
                               rule: >-
                                 self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                           timeout:
+                            anyOf:
+                            - enum:
+                              - a duration with its unit, such as 30d or 10m
+                            - maximum: -1.0
                             description: "How long writing or reading one backup may take, at least 5s. Unset: 1h."
                             maxLength: 24
                             type: string
                             x-kubernetes-validations:
                             - message: >-
-                                bootstrap.backup.store.timeout must be a duration of at least 5s in h, m and s,
-                                such as 30m
-                              rule: self.matches('^([0-9]{1,6}[hms]){1,3}$') && duration(self) >= duration('5s')
+                                bootstrap.backup.store.timeout must be a duration of at least 5s in w, d, h, m
+                                and s, such as 30m
+                              rule: >-
+                                self.matches('^( *([0-9]{1,4}([.][0-9]{1,2})?
+                                *(?i:w|weeks?|d|days?)|[0-9]{1,6}([.][0-9]{1,2})? *(?i:h|hrs?|hours?)|[0-9]{1,6}
+                                *(m|(?i:mins?|minutes?|s|secs?|seconds?)))){1,5} *$') && !self.matches('^(?i)( *[0.]+ *[a-z]+)*( *0*(0|1|2|3|4)
+                                *s[a-z]*)?( *[0.]+ *[a-z]+)* *$')
                           url:
                             description: >-
                               s3://bucket/prefix, gs://bucket/prefix, az://container/prefix or
@@ -505,17 +514,23 @@ spec:
                 - message: config.wal-dir is set by the launcher; remove it
                   rule: "!has(dyn(self).wal__dash__dir)"
               deadMemberTimeout:
+                anyOf:
+                - enum:
+                  - a duration with its unit, such as 30d or 10m
+                - maximum: -1.0
                 default: 10m
                 description: "How long a member's node may be down or gone before the member and its volume are replaced: a duration of at least 5s, or Never. The member is not replaced if that would make a node the first to hold half of the members."
                 maxLength: 24
                 type: string
                 x-kubernetes-validations:
                 - message: >-
-                    deadMemberTimeout must be Never, or a duration of at least 5s in h, m and s,
-                    such as 10m
+                    deadMemberTimeout must be Never, or a duration of at least 5s in w, d, h, m and
+                    s, such as 10m
                   rule: >-
-                    self == 'Never' || self.matches('^([0-9]{1,6}[hms]){1,3}$') && duration(self)
-                    >= duration('5s')
+                    self.matches('^(?i)never$') || self.matches('^( *([0-9]{1,4}([.][0-9]{1,2})?
+                    *(?i:w|weeks?|d|days?)|[0-9]{1,6}([.][0-9]{1,2})? *(?i:h|hrs?|hours?)|[0-9]{1,6}
+                    *(m|(?i:mins?|minutes?|s|secs?|seconds?)))){1,5} *$') && !self.matches('^(?i)(
+                    *[0.]+ *[a-z]+)*( *0*(0|1|2|3|4) *s[a-z]*)?( *[0.]+ *[a-z]+)* *$')
               deletionPolicy:
                 default: KeepVolumes
                 description: "What deleting this resource leaves behind: the claims and CAs (KeepVolumes), nothing (Delete), or the running cluster (KeepRunning)."
@@ -733,12 +748,20 @@ spec:
                     description: The most that each member may use.
                     properties:
                       cpu:
+                        anyOf:
+                        - enum:
+                          - a quantity such as 500m, or a fraction in quotes
+                        - multipleOf: 1.0
                         description: Cores, such as 2 or 500m.
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
                         - message: resources.limits.cpu must be a quantity of at least 1m, such as 500m
                           rule: "type(self) == int ? self >= 1 : isQuantity(self) && !quantity(self).isLessThan(quantity('1m'))"
                       ephemeral-storage:
+                        anyOf:
+                        - enum:
+                          - a quantity such as 500m, or a fraction in quotes
+                        - multipleOf: 1.0
                         description: Bytes of the node's own disk, such as 1Gi.
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
@@ -747,6 +770,10 @@ spec:
                             1Gi
                           rule: "type(self) == int ? self >= 1048576 : isQuantity(self) && !quantity(self).isLessThan(quantity('1Mi'))"
                       memory:
+                        anyOf:
+                        - enum:
+                          - a quantity such as 500m, or a fraction in quotes
+                        - multipleOf: 1.0
                         description: Bytes of memory, such as 1Gi.
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
@@ -757,12 +784,20 @@ spec:
                     description: What the scheduler sets aside for each member.
                     properties:
                       cpu:
+                        anyOf:
+                        - enum:
+                          - a quantity such as 500m, or a fraction in quotes
+                        - multipleOf: 1.0
                         description: Cores, such as 2 or 500m.
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
                         - message: resources.requests.cpu must be a quantity of at least 1m, such as 500m
                           rule: "type(self) == int ? self >= 1 : isQuantity(self) && !quantity(self).isLessThan(quantity('1m'))"
                       ephemeral-storage:
+                        anyOf:
+                        - enum:
+                          - a quantity such as 500m, or a fraction in quotes
+                        - multipleOf: 1.0
                         description: Bytes of the node's own disk, such as 1Gi.
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
@@ -771,6 +806,10 @@ spec:
                             as 1Gi
                           rule: "type(self) == int ? self >= 1048576 : isQuantity(self) && !quantity(self).isLessThan(quantity('1Mi'))"
                       memory:
+                        anyOf:
+                        - enum:
+                          - a quantity such as 500m, or a fraction in quotes
+                        - multipleOf: 1.0
                         description: Bytes of memory, such as 1Gi.
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
@@ -788,7 +827,9 @@ spec:
                     resources.limits.ephemeral-storage
                   rule: "!(has(self.requests) && has(self.limits) && has(self.requests.ephemeral__dash__storage) && (type(self.requests.ephemeral__dash__storage) == int || isQuantity(self.requests.ephemeral__dash__storage)) && has(self.limits.ephemeral__dash__storage) && (type(self.limits.ephemeral__dash__storage) == int || isQuantity(self.limits.ephemeral__dash__storage)) && (type(self.requests.ephemeral__dash__storage) == int ? quantity('0').add(int(self.requests.ephemeral__dash__storage)) : quantity(self.requests.ephemeral__dash__storage)).isGreaterThan((type(self.limits.ephemeral__dash__storage) == int ? quantity('0').add(int(self.limits.ephemeral__dash__storage)) : quantity(self.limits.ephemeral__dash__storage))))"
               serviceTemplate:
-                description: Merged over the client Service, as kubectl patch would.
+                description: >-
+                  Merged over the client Service, as kubectl patch would. externalIPs is refused
+                  unless the controller runs with --allow-external-ips.
                 properties:
                   metadata:
                     description: Labels and annotations.
@@ -850,6 +891,10 @@ spec:
                     - message: storage.ephemeral is immutable
                       rule: self == oldSelf
                   size:
+                    anyOf:
+                    - enum:
+                      - a quantity such as 500m, or a fraction in quotes
+                    - multipleOf: 1.0
                     description: "The size of each volume, at least 256Mi. Unset: 8Gi, or no limit if ephemeral. It can only grow."
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
@@ -883,19 +928,37 @@ spec:
                 description: "Transport security. Unset: mutual TLS everywhere, with certificates made by the controller."
                 properties:
                   caLifetime:
-                    description: "How long a managed CA is valid. Unset: 87600h, or ten years."
+                    anyOf:
+                    - enum:
+                      - a duration with its unit, such as 30d or 10m
+                    - maximum: -1.0
+                    description: "How long a managed CA is valid. Unset: 3650d."
                     maxLength: 24
                     type: string
                     x-kubernetes-validations:
-                    - message: tls.caLifetime must be a duration of at least 30s in h, m and s, such as 24h
-                      rule: self.matches('^([0-9]{1,6}[hms]){1,3}$') && duration(self) >= duration('30s')
+                    - message: >-
+                        tls.caLifetime must be a duration of at least 30s in w, d, h, m and s, such as
+                        30d
+                      rule: >-
+                        self.matches('^( *([0-9]{1,4}([.][0-9]{1,2})?
+                        *(?i:w|weeks?|d|days?)|[0-9]{1,6}([.][0-9]{1,2})? *(?i:h|hrs?|hours?)|[0-9]{1,6}
+                        *(m|(?i:mins?|minutes?|s|secs?|seconds?)))){1,5} *$') && !self.matches('^(?i)( *[0.]+ *[a-z]+)*(
+                        *0*(0|1|2|3|4|5|6|7|8|9|10|11|12|13|14|15|16|17|18|19|20|21|22|23|24|25|26|27|28|29) *s[a-z]*)?(
+                        *[0.]+ *[a-z]+)* *$')
                   caOverlap:
-                    description: "How long the old CA stays trusted after a rotation, so that clients have time to load their new certificates. Unset: 168h."
+                    anyOf:
+                    - enum:
+                      - a duration with its unit, such as 30d or 10m
+                    - maximum: -1.0
+                    description: "How long the old CA stays trusted after a rotation, so that clients have time to load their new certificates. Unset: 7d."
                     maxLength: 24
                     type: string
                     x-kubernetes-validations:
-                    - message: tls.caOverlap must be a duration of at least 0s in h, m and s, such as 24h
-                      rule: self.matches('^([0-9]{1,6}[hms]){1,3}$') && duration(self) >= duration('0s')
+                    - message: tls.caOverlap must be a duration of at least 0s in w, d, h, m and s, such as 30d
+                      rule: >-
+                        self.matches('^( *([0-9]{1,4}([.][0-9]{1,2})?
+                        *(?i:w|weeks?|d|days?)|[0-9]{1,6}([.][0-9]{1,2})? *(?i:h|hrs?|hours?)|[0-9]{1,6}
+                        *(m|(?i:mins?|minutes?|s|secs?|seconds?)))){1,5} *$')
                   caRevision:
                     description: >-
                       Change this number to replace the managed CAs, and the key that signs auth
@@ -903,14 +966,22 @@ spec:
                     format: int64
                     type: integer
                   certificateLifetime:
-                    description: "How long a managed certificate is valid. Unset: 8760h, or one year."
+                    anyOf:
+                    - enum:
+                      - a duration with its unit, such as 30d or 10m
+                    - maximum: -1.0
+                    description: "How long a managed certificate is valid. Unset: 365d."
                     maxLength: 24
                     type: string
                     x-kubernetes-validations:
                     - message: >-
-                        tls.certificateLifetime must be a duration of at least 10s in h, m and s, such
-                        as 24h
-                      rule: self.matches('^([0-9]{1,6}[hms]){1,3}$') && duration(self) >= duration('10s')
+                        tls.certificateLifetime must be a duration of at least 10s in w, d, h, m and s,
+                        such as 30d
+                      rule: >-
+                        self.matches('^( *([0-9]{1,4}([.][0-9]{1,2})?
+                        *(?i:w|weeks?|d|days?)|[0-9]{1,6}([.][0-9]{1,2})? *(?i:h|hrs?|hours?)|[0-9]{1,6}
+                        *(m|(?i:mins?|minutes?|s|secs?|seconds?)))){1,5} *$') && !self.matches('^(?i)( *[0.]+ *[a-z]+)*(
+                        *0*(0|1|2|3|4|5|6|7|8|9) *s[a-z]*)?( *[0.]+ *[a-z]+)* *$')
                   client:
                     default:
                       clientCertificates: Required
@@ -1014,6 +1085,10 @@ spec:
                     type: boolean
                 type: object
               version:
+                anyOf:
+                - enum:
+                  - three numbers, such as 3.6.17
+                - maximum: -1
                 description: "The etcd version, such as 3.6.17. Unset: what the cluster runs now, or the controller's default for a new one. Minor versions change one at a time, up or down."
                 maxLength: 16
                 type: string
@@ -1054,7 +1129,7 @@ spec:
                   changes it.
                 type: string
               conditions:
-                description: Available, Ready, Progressing and Degraded.
+                description: Available, Ready, Progressing, Degraded and Resilient.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1113,6 +1188,17 @@ spec:
                 items:
                   type: string
                 type: array
+              lastProgressTime:
+                description: "While the cluster is Progressing: when what it waits for last changed."
+                format: date-time
+                type: string
+              lastResort:
+                description: "Without a quorum: the source of the EtcdRestore that would bring the cluster back if its members cannot. Unset if a restore would not help, because what stops the members is not their data."
+                enum:
+                - Backup
+                - Survivor
+                - Empty
+                type: string
               lastRestore:
                 description: The last restore or recovery, which this cluster's data comes from.
                 properties:
@@ -1147,6 +1233,11 @@ spec:
                 type: object
               leader:
                 description: The pod of the etcd leader.
+                type: string
+              memberToMove:
+                description: >-
+                  The member to replace next, while too many share a node or a zone and another
+                  could take it.
                 type: string
               members:
                 description: One entry for each pod.

@@ -11,6 +11,8 @@ spec:
   names:
     kind: EtcdRestore
     plural: etcdrestores
+    shortNames:
+    - elrestore
     singular: etcdrestore
   scope: Namespaced
   versions:
@@ -187,14 +189,22 @@ spec:
                               rule: >-
                                 self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                           timeout:
+                            anyOf:
+                            - enum:
+                              - a duration with its unit, such as 30d or 10m
+                            - maximum: -1.0
                             description: "How long writing or reading one backup may take, at least 5s. Unset: 1h."
                             maxLength: 24
                             type: string
                             x-kubernetes-validations:
                             - message: >-
-                                source.backup.store.timeout must be a duration of at least 5s in h, m and s,
-                                such as 30m
-                              rule: self.matches('^([0-9]{1,6}[hms]){1,3}$') && duration(self) >= duration('5s')
+                                source.backup.store.timeout must be a duration of at least 5s in w, d, h, m and
+                                s, such as 30m
+                              rule: >-
+                                self.matches('^( *([0-9]{1,4}([.][0-9]{1,2})?
+                                *(?i:w|weeks?|d|days?)|[0-9]{1,6}([.][0-9]{1,2})? *(?i:h|hrs?|hours?)|[0-9]{1,6}
+                                *(m|(?i:mins?|minutes?|s|secs?|seconds?)))){1,5} *$') && !self.matches('^(?i)( *[0.]+ *[a-z]+)*( *0*(0|1|2|3|4)
+                                *s[a-z]*)?( *[0.]+ *[a-z]+)* *$')
                           url:
                             description: >-
                               s3://bucket/prefix, gs://bucket/prefix, az://container/prefix or
@@ -278,7 +288,7 @@ spec:
                   restore, it is set if the old cluster was replaced or may have been.
                 type: string
               conditions:
-                description: Complete and Failed.
+                description: Complete, Failed and Degraded.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -72,7 +72,7 @@ pub enum Wait {
     #[error("the node of pod {pod} is down; it is replaced when deadMemberTimeout has passed")]
     Timeout { pod: Ordinal, left: Duration },
     #[error(
-        "pod {0} waits for a node: no other suits it, or each would then hold half of the members or more; bring its node back, or add one"
+        "pod {0} waits for a node, and keeps its claim; bring its node back, or add one, since an autoscaler sees no need to"
     )]
     Nowhere(Ordinal),
     #[error("pod {0} is replaced once evictions in other clusters have finished")]

@@ -59,7 +59,7 @@ pub enum Wait {
     NoRoster,
     #[error(
         "the volume holds data of cluster {found}, not of {expected}; it is left untouched, so \
-         mount the right volume or delete this claim"
+         mount the right volume, or find out whose data that is"
     )]
     ForeignData {
         found: ClusterId,

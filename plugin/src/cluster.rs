@@ -49,7 +49,7 @@ fn choose(mut all: Vec<EtcdCluster>, wanted: Option<&str>) -> Result<EtcdCluster
         let only = all.pop().filter(|_| all.is_empty());
         return only.with_context(|| format!("name one of the clusters in {namespace}: {names}"));
     };
-    // As kubectl takes it: etcd/demo.
+    // As kubectl takes it: elcluster/demo.
     let wanted = wanted.split_once('/').map_or(wanted, |(_, name)| name);
     let found = all.into_iter().find(|it| name(&it.metadata) == wanted);
     found
@@ -149,7 +149,7 @@ impl Cluster {
     /// The command that sets a switch in the spec to false.
     pub fn switch_off(&self, field: &str) -> String {
         let (name, patch) = (&self.name, json!({"spec": {field: false}}));
-        self.kubectl(&format!("patch etcd {name} --type=merge -p '{patch}'"))
+        self.kubectl(&format!("patch elcluster {name} --type=merge -p '{patch}'"))
     }
 
     /// Fails if the controller would not carry out a change now.

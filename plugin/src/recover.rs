@@ -63,18 +63,6 @@ impl<'a> Survivors<'a> {
         }
     }
 
-    /// Whether a majority has its data, and is down only for lack of disk or memory.
-    pub fn is_starved(&self) -> bool {
-        let lacks = |it: &MemberStatus, reason| it.reason() == Some(reason);
-        let killed = self
-            .absent
-            .iter()
-            .filter(|it| lacks(it, Reason::OutOfMemory));
-        let mut intact = self.survivors.iter().chain(killed);
-        intact.clone().count() > self.voters / 2
-            && intact.any(|it| lacks(it, Reason::DiskFull) || lacks(it, Reason::OutOfMemory))
-    }
-
     /// Whether a quorum could return with no write lost.
     pub fn may_resume(&self) -> bool {
         self.survivors.len() + self.absent.len() > self.voters / 2

@@ -22,8 +22,7 @@ pub struct Args {
 }
 
 fn span(text: &str) -> Result<Span, &'static str> {
-    let span = Span(text.into());
-    (span.duration().map(|_| span)).ok_or("give whole hours, minutes or seconds, such as 24h or 0s")
+    api::parse_duration(text).map(|_| Span(text.into()))
 }
 
 pub fn run(args: &Args, kubectl: &Kubectl, format: Option<Format>) -> Result<()> {

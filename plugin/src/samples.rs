@@ -66,7 +66,7 @@ pub fn healthy() -> Cluster {
 }
 
 pub fn degraded(reason: &str, available: bool) -> Cluster {
-    cluster(json!([
+    let mut cluster = cluster(json!([
         condition(
             "Available",
             available,
@@ -74,7 +74,13 @@ pub fn degraded(reason: &str, available: bool) -> Cluster {
         ),
         condition("Ready", false, reason),
         condition("Degraded", true, reason),
-    ]))
+    ]));
+    cluster.object.status.as_mut().unwrap().last_resort = match reason {
+        _ if available => None,
+        "DataLost" => Some(api::SourceType::Backup),
+        _ => Some(api::SourceType::Survivor),
+    };
+    cluster
 }
 
 pub fn member(cluster: &mut Cluster, ordinal: usize) -> &mut MemberStatus {

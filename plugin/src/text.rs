@@ -41,8 +41,7 @@ pub fn when(time: Timestamp, now: Timestamp) -> String {
 /// As kubectl, which takes a bare number for seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let seconds = text.parse::<u32>().map(|it| Duration::from_secs(it.into()));
-    let duration = || text.parse::<SignedDuration>().ok()?.try_into().ok();
-    (seconds.ok().or_else(duration)).ok_or(format!("{text:?} is no duration, such as 30s or 1h30m"))
+    (seconds.or_else(|_| api::parse_duration(text))).map_err(|cause| format!("{text:?}: {cause}"))
 }
 
 pub fn or_dash(value: Option<impl ToString>) -> String {

@@ -24,8 +24,12 @@ make_credentials() {
 }
 
 api_init() {
+    local mutating=()
     cd "$LAB_DIR" || exit
-    daemon apiserver kube-apiserver --etcd-servers=http://127.0.0.1:2379 \
+    # Tests change pods by policy, as other platforms do.
+    [[ $(kube-apiserver --version) != *v1.34.* ]] ||
+        mutating=(--feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true)
+    daemon apiserver kube-apiserver "${mutating[@]}" --etcd-servers=http://127.0.0.1:2379 \
         --advertise-address="$HUB" --service-cluster-ip-range="$(addresses services)" \
         --tls-cert-file=api.crt --tls-private-key-file=api.key --token-auth-file=tokens.csv \
         --authorization-mode=RBAC --enable-admission-plugins=OwnerReferencesPermissionEnforcement \

@@ -2,7 +2,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: etcd-controller
-  namespace: apps
+  namespace: platform
   labels: {app.kubernetes.io/name: etcd-controller}
 spec:
   replicas: 0

@@ -48,7 +48,8 @@ pub fn key_from_pem(file: &str, pem: &[u8]) -> Result<PrivateKeyDer<'static>, Er
 
 /// Drops what editors add and the PEM parser refuses: byte order marks and space around lines.
 fn tidy(pem: &[u8]) -> Vec<u8> {
-    let text = String::from_utf8_lossy(pem).replace('\u{feff}', "");
+    // Files that were joined each bring their own mark.
+    let text = encoding_rs::UTF_8.decode(pem).0.replace('\u{feff}', "");
     text.lines()
         .flat_map(|line| line.trim().bytes().chain(*b"\n"))
         .collect()

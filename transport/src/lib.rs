@@ -7,17 +7,19 @@ pub mod log;
 mod mounted;
 mod server;
 mod slots;
+mod text;
 
 pub use client::{
     MAX_RESPONSE_BYTES, Response, Stream, Target, connect, get, get_json, get_with, post, upload,
 };
 pub use credentials::{Credentials, certificates_from_pem, crypto_provider, digest, key_from_pem};
-pub use error::Error;
+pub use error::{Error, certificate_fault};
 pub use mounted::Mounted;
 pub use server::{
     MAX_BODY_BYTES, MAX_HEAD_BYTES, REQUEST_DEADLINE, ServerTls, UPLOADS, listen, serve,
 };
 pub use slots::MAX_CONNECTIONS;
+pub use text::text;
 
 /// The content type of a `/metrics` route.
 pub const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";

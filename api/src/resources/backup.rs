@@ -16,6 +16,7 @@ use super::{Phase, Store, conditions, free_form, store};
     group = "etcdlauncher.io",
     version = "v1alpha1",
     kind = "EtcdBackup",
+    shortname = "elbackup",
     namespaced,
     status = "EtcdBackupStatus",
     doc = "One backup of an EtcdCluster. Deleting this resource keeps the backup in its store."
@@ -56,13 +57,15 @@ pub struct EtcdBackupStatus {
     pub pruned: Option<u64>,
     /// For a scheduled backup: the URL of the schedule's oldest backup that is left after pruning.
     pub oldest_kept: Option<String>,
+    /// For a scheduled backup: what pruning could not free, because the bucket keeps versions.
+    pub not_freed: Option<String>,
     /// For a scheduled backup: why pruning failed. The backup itself is good.
     pub prune_error: Option<String>,
     /// When the backup's Job was created.
     pub start_time: Option<Time>,
     /// When the backup succeeded or failed.
     pub completion_time: Option<Time>,
-    /// Complete and Failed.
+    /// Complete, Failed and Degraded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

@@ -5,7 +5,7 @@ use membership::MAX_SIZE;
 use serde_json::{Value, json};
 
 use super::crd::{self, condition_path, field};
-use super::rules::{Rule, is_span, lasts, matches, object_name, rule};
+use super::rules::{Rule, UNITS, is_span, lasts, matches, object_name, rule};
 use super::version_rules::{version_changes, versions};
 use super::{EtcdCluster, EtcdClusterSpec};
 
@@ -27,7 +27,7 @@ fn columns() -> Value {
     ])
 }
 
-/// Lets an EtcdCluster go without a spec.
+/// Lets an EtcdCluster go without a spec, and gives plain words to the usual mistakes of type.
 fn loosen(schema: &mut Value) {
     if let Some(root) = schema.as_object_mut() {
         root.remove("required");
@@ -40,6 +40,7 @@ fn loosen(schema: &mut Value) {
         "default": size["default"],
         "x-kubernetes-int-or-string": true,
     });
+    field(schema, "spec.version")["anyOf"] = crd::no_number("three numbers, such as 3.6.17");
 }
 
 fn rules() -> Vec<Rule> {
@@ -221,16 +222,18 @@ fn resources() -> Vec<Rule> {
 fn durations() -> Vec<Rule> {
     let mut rules = vec![rule(
         "spec.deadMemberTimeout",
-        format!("self == 'Never' || {}", is_span("5s")),
-        "deadMemberTimeout must be Never, or a duration of at least 5s in h, m and s, such as 10m",
+        format!("{} || {}", matches("self", "(?i)never"), is_span(5)),
+        format!(
+            "deadMemberTimeout must be Never, or a duration of at least 5s {UNITS}, such as 10m"
+        ),
     )];
     rules.extend(
         [
-            ("caLifetime", "30s"),
-            ("certificateLifetime", "10s"),
-            ("caOverlap", "0s"),
+            ("caLifetime", 30),
+            ("certificateLifetime", 10),
+            ("caOverlap", 0),
         ]
-        .map(|(field, least)| lasts(&format!("spec.tls.{field}"), least, "24h")),
+        .map(|(field, least)| lasts(&format!("spec.tls.{field}"), least, "30d")),
     );
     rules
 }

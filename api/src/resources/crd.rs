@@ -36,6 +36,12 @@ pub(super) fn of<K: CustomResourceExt>(
     crd
 }
 
+/// An `anyOf` that answers a number with `wanted`. A value of the wrong type never reaches the rules,
+/// and only an enum gets words of ours into the API server's message. `maximum` ignores strings.
+pub(super) fn no_number(wanted: &str) -> Value {
+    json!([{"enum": [wanted]}, {"maximum": -1}])
+}
+
 /// For a printer column.
 pub(super) fn condition_path(kind: &str, part: &str) -> String {
     format!(".status.conditions[?(@.type==\"{kind}\")].{part}")

@@ -1,4 +1,4 @@
-//! Durations as Go reads them, and so as etcd and Kubernetes do: `90s`, `10m`, `1h30m`.
+//! Durations in our resources, and as Go reads them for etcd and for a CronJob.
 
 use std::time::Duration;
 
@@ -10,12 +10,15 @@ pub const LONGEST_SECONDS: i64 = i64::MAX / 1_000_000_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
-pub struct Span(#[schemars(length(max = 24))] pub String);
+pub struct Span(
+    #[schemars(length(max = 24), extend("anyOf" = super::crd::no_number("a duration with its unit, such as 30d or 10m")))]
+    pub String,
+);
 
 impl Span {
     /// `None` for `Never`, the only other text that the schema admits.
     pub fn duration(&self) -> Option<Duration> {
-        Duration::try_from_secs_f64(seconds(&self.0)?).ok()
+        crate::parse_duration(&self.0).ok()
     }
 }
 
@@ -34,27 +37,28 @@ pub fn seconds(text: &str) -> Option<f64> {
     })
 }
 
+/// A text that Go takes stays as it is. Any other duration, such as `30d`, is spelt for Go.
+pub fn for_go(text: &str) -> Option<String> {
+    let respelt = || {
+        Some(format!(
+            "{}s",
+            crate::parse_duration(text).ok()?.as_secs_f64()
+        ))
+    };
+    let spelt = seconds(text).map(|_| text.into()).or_else(respelt)?;
+    seconds(&spelt).map(|_| spelt)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn units_add_up_and_anything_else_is_no_duration() {
-        let seconds = |text: &str| Span(text.into()).duration().map(|d| d.as_secs());
-        assert_eq!(seconds("5s"), Some(5));
-        assert_eq!(seconds("30m1h5s"), Some(5405));
-        for text in [
-            "Never",
-            "",
-            "10",
-            "1s0",
-            "h",
-            "5é",
-            "-5s",
-            "+-0",
-            "18446744073709551615h",
-        ] {
-            assert_eq!(seconds(text), None, "{text}");
+    fn go_gets_its_own_spelling_of_any_duration() {
+        assert_eq!(for_go("30m1h5s").as_deref(), Some("30m1h5s"));
+        assert_eq!(for_go("1 Day").as_deref(), Some("86400s"));
+        for text in ["", "10", "1s0", "h", "5é", "+-0", "9999999h", "20000w"] {
+            assert_eq!(for_go(text), None, "{text}");
         }
     }
 }

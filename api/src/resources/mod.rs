@@ -25,7 +25,7 @@ pub use conditions::time;
 pub use duration::Span;
 pub use phase::Phase;
 pub use quantity::Quantity;
-pub use reasons::{BackupReason, Reason, RestoreReason};
+pub use reasons::{BackupReason, Outlook, Reason, RestoreReason};
 pub use restore::*;
 pub use schedule::*;
 pub use spec::*;

@@ -17,6 +17,8 @@ pub const VERSION: &str = "etcdlauncher.io/version";
 pub const SETTINGS: &str = "etcdlauncher.io/settings";
 /// On pods: the launcher image as we asked for it, since admission may rewrite the container's.
 pub const LAUNCHER_IMAGE: &str = "etcdlauncher.io/launcher-image";
+/// On pods: their user and group IDs are left to the platform, which has refused ours.
+pub const ASSIGNED_IDS: &str = "etcdlauncher.io/assigned-ids";
 /// On pods: changed to make the kubelet refresh mounted files at once.
 pub const REFRESH: &str = "etcdlauncher.io/refresh";
 /// On the StatefulSet: the tag of the roster that its replicas were set for.

@@ -5,7 +5,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::conditions::Update;
+use super::Outlook;
+use super::conditions::{Update, find};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Phase {
@@ -21,11 +22,12 @@ impl Phase {
         matches!(self, Phase::Succeeded | Phase::Failed)
     }
 
-    /// `Complete` and `Failed`, as a Job has them. Both carry the reason and the message.
+    /// `Complete` and `Failed`, as a Job has them, and `Degraded` while it needs a person or after it
+    /// has failed. All carry the reason and the message.
     pub fn conditions(
         self,
         before: &[Condition],
-        reason: &str,
+        (reason, outlook): (&str, Outlook),
         message: &str,
         now: Timestamp,
     ) -> Vec<Condition> {
@@ -34,10 +36,15 @@ impl Phase {
             generation: None,
             now,
         };
-        let condition =
-            |(kind, phase)| update.condition(kind, Some(self == phase), reason, message.into());
-        [("Complete", Phase::Succeeded), ("Failed", Phase::Failed)]
-            .map(condition)
-            .into()
+        let first_seen = find(before, "Complete").map_or(now, |it| it.last_transition_time.0);
+        let is_degraded = self == Phase::Failed || outlook.needs_person(first_seen, now);
+        let condition = |(kind, holds)| update.condition(kind, Some(holds), reason, message.into());
+        [
+            ("Complete", self == Phase::Succeeded),
+            ("Failed", self == Phase::Failed),
+            ("Degraded", is_degraded),
+        ]
+        .map(condition)
+        .into()
     }
 }

@@ -51,7 +51,11 @@ impl JsonSchema for Quantity {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"x-kubernetes-int-or-string": true})
+        // A field of a custom resource cannot take both strings and fractions. See `crd::no_number`.
+        json_schema!({
+            "x-kubernetes-int-or-string": true,
+            "anyOf": [{"enum": ["a quantity such as 500m, or a fraction in quotes"]}, {"multipleOf": 1}],
+        })
     }
 }
 

@@ -15,7 +15,7 @@ const INTRODUCTION: &str = "\
 
 Every resource is namespaced, and has the `apiVersion` `etcdlauncher.io/v1alpha1`. `kubectl explain` prints the same
 descriptions. [api.md](api.md) explains conditions, reasons and events. A field that is *required* must be set whenever
-the object around it is. Durations are whole hours, minutes and seconds, such as `90s` or `1h30m`.
+the object around it is. Durations are in weeks, days, hours, minutes and seconds: `90s`, `1h30m`, `30d`.
 ";
 
 /// The fields whose type is used in several places, and gets a section of its own.

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::crd::{self, condition_path};
 use super::rules::{Rule, cluster_name, immutable, matches, object_name, rule};
-use super::{Phase, Store, free_form, store};
+use super::{Phase, Store, conditions, free_form, store};
 
 /// The restore to carry out. Immutable.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -16,6 +16,7 @@ use super::{Phase, Store, free_form, store};
     group = "etcdlauncher.io",
     version = "v1alpha1",
     kind = "EtcdRestore",
+    shortname = "elrestore",
     namespaced,
     status = "EtcdRestoreStatus",
     doc = "Replaces an EtcdCluster's data, once: with a backup, a surviving member's data, or nothing."
@@ -82,7 +83,7 @@ pub struct EtcdRestoreStatus {
     /// The ID of the new cluster, once it has taken the old one's place. On a failed restore, it is
     /// set if the old cluster was replaced or may have been.
     pub cluster_id: Option<String>,
-    /// Complete and Failed.
+    /// Complete, Failed and Degraded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -91,6 +92,13 @@ pub struct EtcdRestoreStatus {
 impl EtcdRestore {
     pub fn phase(&self) -> Phase {
         self.status.as_ref().map_or(Phase::Pending, |it| it.phase)
+    }
+}
+
+impl EtcdRestoreStatus {
+    /// The condition that says why it is in its phase.
+    pub fn cause(&self) -> Option<&Condition> {
+        conditions::find(&self.conditions, "Complete")
     }
 }
 

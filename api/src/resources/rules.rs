@@ -50,17 +50,31 @@ pub fn immutable(what: &str) -> Rule {
     )
 }
 
-/// That `self` is a [`super::Span`] of at least `least`.
-pub fn is_span(least: &str) -> String {
-    let form = matches("self", "([0-9]{1,6}[hms]){1,3}");
-    format!("{form} && duration(self) >= duration('{least}')")
+/// The form of a [`super::Span`]. A lone `M` is left out, since it could mean months.
+pub const SPAN: &str = "( *([0-9]{1,4}([.][0-9]{1,2})? *(?i:w|weeks?|d|days?)|[0-9]{1,6}([.][0-9]{1,2})? *(?i:h|hrs?|hours?)|[0-9]{1,6} *(m|(?i:mins?|minutes?|s|secs?|seconds?)))){1,5} *";
+pub const UNITS: &str = "in w, d, h, m and s";
+
+/// That `self` is a [`super::Span`] of at least `least` seconds, which is under a minute. CEL's own
+/// durations have no days.
+pub fn is_span(least: u8) -> String {
+    let form = matches("self", SPAN);
+    if least == 0 {
+        return form;
+    }
+    let fewer = Vec::from_iter((0..least).map(|it| it.to_string())).join("|");
+    let zeros = "( *[0.]+ *[a-z]+)*";
+    let is_less = matches(
+        "self",
+        &format!("(?i){zeros}( *0*({fewer}) *s[a-z]*)?{zeros} *"),
+    );
+    format!("{form} && !{is_less}")
 }
 
-pub fn lasts(path: &str, least: &str, example: &str) -> Rule {
+pub fn lasts(path: &str, least: u8, example: &str) -> Rule {
     let field = path.trim_start_matches("spec.");
     rule(
         path,
         is_span(least),
-        format!("{field} must be a duration of at least {least} in h, m and s, such as {example}"),
+        format!("{field} must be a duration of at least {least}s {UNITS}, such as {example}"),
     )
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::crd::{self, condition_path};
-use super::rules::{Rule, lasts, matches, rule};
+use super::rules::{Rule, SPAN, lasts, matches, rule};
 use super::{Span, Store, backup, free_form};
 
 /// When backups are taken, and how long they are kept.
@@ -16,6 +16,7 @@ use super::{Span, Store, backup, free_form};
     group = "etcdlauncher.io",
     version = "v1alpha1",
     kind = "EtcdBackupSchedule",
+    shortname = "elschedule",
     namespaced,
     status = "EtcdBackupScheduleStatus",
     doc = "Takes backups of an EtcdCluster at set times, and prunes the old ones."
@@ -59,7 +60,7 @@ pub struct Retention {
     /// Keep at most this many backups.
     #[schemars(range(min = 1, max = 1_000_000))]
     pub count: Option<u32>,
-    /// Delete backups that are older than this, such as 720h. The newest backup is always kept.
+    /// Delete backups that are older than this, such as 30d. The newest backup is always kept.
     pub max_age: Option<Span>,
 }
 
@@ -79,6 +80,8 @@ pub struct EtcdBackupScheduleStatus {
     pub last_success_url: Option<String>,
     /// Why the last backup failed. Cleared when a backup succeeds.
     pub last_failure: Option<String>,
+    /// What the last pruning could not free, because the bucket keeps versions of deleted objects.
+    pub not_freed: Option<String>,
     /// Why pruning failed after the last good backup.
     pub prune_error: Option<String>,
     /// When the next backup is due. It starts once the one before has ended.
@@ -130,7 +133,7 @@ pub(super) fn definition() -> Value {
             "has(self.count) || has(self.maxAge)",
             "retention needs count or maxAge; to keep every backup, leave retention out",
         ),
-        lasts("spec.retention.maxAge", "1s", "720h"),
+        lasts("spec.retention.maxAge", 1, "30d"),
     ]);
     crd::of::<EtcdBackupSchedule>(columns, |_| {}, rules)
 }
@@ -142,7 +145,7 @@ fn cron_rules() -> Vec<Rule> {
     let five_fields = is(r"\s*[^@=\s]+(\s+\S+){4}\s*");
     let duration = r"[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)";
     let descriptor = is(&format!(
-        "@(yearly|annually|monthly|weekly|daily|midnight|hourly|every {duration})"
+        "@(yearly|annually|monthly|weekly|daily|midnight|hourly|every ({duration}|{SPAN}))"
     ));
     let mut rules = vec![
         check(
@@ -155,7 +158,7 @@ fn cron_rules() -> Vec<Rule> {
         ),
         check(
             format!("!self.startsWith('@') || {descriptor}"),
-            "schedule must be @yearly, @monthly, @weekly, @daily, @hourly, or @every with a duration such as 1h30m".into(),
+            "schedule must be @yearly, @monthly, @weekly, @daily, @hourly, or @every with a duration such as 1h30m or 2d".into(),
         ),
     ];
     let fields = [

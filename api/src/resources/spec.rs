@@ -15,6 +15,7 @@ use super::{BackupSource, EtcdClusterStatus, Quantity, Span, free_form};
     group = "etcdlauncher.io",
     version = "v1alpha1",
     kind = "EtcdCluster",
+    shortname = "elcluster",
     shortname = "etcd",
     namespaced,
     status = "EtcdClusterStatus",
@@ -76,7 +77,8 @@ pub struct EtcdClusterSpec {
     /// Merged over the members' pod template, as kubectl patch would.
     #[schemars(schema_with = "free_form::pod_template")]
     pub pod_template: Option<Value>,
-    /// Merged over the client Service, as kubectl patch would.
+    /// Merged over the client Service, as kubectl patch would. externalIPs is refused unless the
+    /// controller runs with --allow-external-ips.
     #[schemars(schema_with = "free_form::service_template")]
     pub service_template: Option<Value>,
     /// Automatic maintenance: defragmentation, and clearing NOSPACE alarms.
@@ -198,12 +200,12 @@ pub struct Tls {
     pub client: ClientTls,
     /// TLS between members, and for the launchers' reports.
     pub peer: PeerTls,
-    /// How long a managed CA is valid. Unset: 87600h, or ten years.
+    /// How long a managed CA is valid. Unset: 3650d.
     pub ca_lifetime: Option<Span>,
-    /// How long a managed certificate is valid. Unset: 8760h, or one year.
+    /// How long a managed certificate is valid. Unset: 365d.
     pub certificate_lifetime: Option<Span>,
     /// How long the old CA stays trusted after a rotation, so that clients have time to load their
-    /// new certificates. Unset: 168h.
+    /// new certificates. Unset: 7d.
     pub ca_overlap: Option<Span>,
     /// Change this number to replace the managed CAs, and the key that signs auth tokens.
     pub ca_revision: Option<i64>,

@@ -49,7 +49,15 @@ pub struct EtcdClusterStatus {
     /// one of these IDs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replaced_cluster_ids: Vec<String>,
-    /// Available, Ready, Progressing and Degraded.
+    /// While the cluster is Progressing: when what it waits for last changed.
+    pub last_progress_time: Option<Time>,
+    /// Without a quorum: the source of the EtcdRestore that would bring the cluster back if its
+    /// members cannot. Unset if a restore would not help, because what stops the members is not
+    /// their data.
+    pub last_resort: Option<SourceType>,
+    /// The member to replace next, while too many share a node or a zone and another could take it.
+    pub member_to_move: Option<String>,
+    /// Available, Ready, Progressing, Degraded and Resilient.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

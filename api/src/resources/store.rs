@@ -67,7 +67,7 @@ pub(super) fn rules(at: &str) -> Vec<Rule> {
         .into_iter()
         .flatten()
         .collect::<Vec<_>>();
-    rules.push(lasts(&format!("{at}.timeout"), "5s", "30m"));
+    rules.push(lasts(&format!("{at}.timeout"), 5, "30m"));
     rules.push(object_name(&format!("{at}.secretName")));
     for field in ["caSecretRef", "encryptionKeySecretRef"] {
         rules.push(object_name(&format!("{at}.{field}.name")));

@@ -20,7 +20,12 @@ const LONGEST_KEY: u64 = 4096;
 
 /// The user's key. Each object is encrypted with a key of its own, derived from this one.
 #[derive(Clone)]
-pub struct Key(Vec<u8>);
+pub struct Key {
+    bytes: Vec<u8>,
+    /// The file as it was saved, but for its final line breaks. The backups of `0f8c866` are
+    /// encrypted with this.
+    as_saved: Vec<u8>,
+}
 
 impl Key {
     pub fn load(path: &Path) -> Result<Key> {
@@ -32,15 +37,32 @@ impl Key {
             .with_context(|| format!("reading the encryption key {}", path.display()))
     }
 
-    /// Final line breaks are dropped, since editors and `echo` add them unasked.
+    /// A key of text counts without what editors add: a byte order mark, and space around its lines.
     pub fn new(mut bytes: Vec<u8>) -> Result<Key> {
         ensure!(
             (SHORTEST_KEY..=LONGEST_KEY as usize).contains(&bytes.len()),
             "a key has {SHORTEST_KEY} to {LONGEST_KEY} bytes; make one with `openssl rand -base64 32`"
         );
+        let is_typed = |it: char| it.is_ascii_graphic() || it.is_whitespace();
+        let text = transport::text(&bytes).filter(|it| it.chars().all(is_typed));
+        let clean = text.map(|it| Vec::from_iter(it.trim().lines().map(str::trim)).join("\n"));
         while bytes.pop_if(|last| matches!(last, b'\r' | b'\n')).is_some() {}
         ensure!(bytes.len() >= SHORTEST_KEY - 2, "the key is mostly blank");
-        Ok(Key(bytes))
+        Ok(Key {
+            bytes: clean.map_or_else(|| bytes.clone(), String::into_bytes),
+            as_saved: bytes,
+        })
+    }
+
+    /// The form of this key that the object was encrypted with.
+    pub(super) fn opening(&self, header: &Header) -> Option<Key> {
+        let as_saved = Key {
+            bytes: self.as_saved.clone(),
+            ..self.clone()
+        };
+        [self.clone(), as_saved]
+            .into_iter()
+            .find(|it| header.is_for(it))
     }
 
     /// Stored in the header, to tell a wrong key from damage.
@@ -56,7 +78,7 @@ impl Key {
     fn derive(&self, salt: &[u8], purpose: &[u8]) -> [u8; 32] {
         let mut derived = [0; 32];
         hkdf::Salt::new(hkdf::HKDF_SHA256, salt)
-            .extract(&self.0)
+            .extract(&self.bytes)
             .expand(&[purpose], hkdf::HKDF_SHA256)
             .and_then(|output| output.fill(&mut derived))
             .expect("HKDF-SHA256 gives 32 bytes");
@@ -150,5 +172,51 @@ impl<R: Read> Read for Opener<R> {
             self.open_next()?;
         }
         self.segment.read(buffer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CLEAN: &str = "b3Blbi1zZXNhbWUtb3Blbi1zZXNhbWUt\nb3Blbi1zZXNhbWU=";
+
+    fn saved_forms() -> Vec<Vec<u8>> {
+        let utf_16 = format!("\u{feff}{CLEAN}\r\n");
+        vec![
+            format!("{CLEAN} \n").into(),
+            format!("\u{feff}{CLEAN}").into(),
+            format!("\t{}\r\n\r\n", CLEAN.replace('\n', " \r\n")).into(),
+            utf_16.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        ]
+    }
+
+    fn opens(file: &[u8], encrypted_with: &Key) -> bool {
+        let header = Header::new(Some(encrypted_with)).unwrap();
+        Key::new(file.into()).unwrap().opening(&header).is_some()
+    }
+
+    #[test]
+    fn a_key_is_the_same_however_its_file_was_saved() {
+        let clean = Key::new(CLEAN.into()).unwrap();
+        for file in saved_forms() {
+            assert!(opens(&file, &clean), "{file:?}");
+            assert!(opens(CLEAN.as_bytes(), &Key::new(file).unwrap()));
+        }
+        assert!(!opens(CLEAN.to_lowercase().as_bytes(), &clean));
+    }
+
+    #[test]
+    fn a_file_opens_what_was_encrypted_with_its_very_bytes() {
+        let binary = [&[b' '][..], &[0xf7; 30], b" "].concat();
+        for file in saved_forms().into_iter().chain([binary.clone()]) {
+            let end = file.iter().rposition(|it| !b"\r\n".contains(it)).unwrap();
+            let released = Key {
+                bytes: file[..=end].into(),
+                as_saved: Vec::new(),
+            };
+            assert!(opens(&file, &released), "{file:?}");
+        }
+        assert_eq!(Key::new(binary.clone()).unwrap().bytes, binary);
     }
 }

@@ -81,8 +81,10 @@ pub fn decode<'a>(mut object: impl Read + 'a, key: Option<&Key>) -> Result<Box<d
     let encrypted = header.filter(|header| header.encryption.is_some());
     let compressed: Box<dyn Read> = match (encrypted, key) {
         (Some(header), Some(key)) => {
-            ensure!(header.is_for(key), "it was encrypted with another key");
-            Box::new(Opener::new(key, &header, object))
+            let Some(key) = key.opening(&header) else {
+                bail!("it was encrypted with another key");
+            };
+            Box::new(Opener::new(&key, &header, object))
         }
         (Some(_), None) => bail!("it is encrypted, and no encryption key was given"),
         // Or whoever can write to the store could pass off any data as a backup.

@@ -4,16 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, Checksum};
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::{BackoffConfig, Certificate, ClientOptions, ObjectStore, RetryConfig};
 use reqwest::Url;
 
-use super::credentials::Credentials;
+use super::credentials::{Credentials, NO_EXTERNAL_ACCOUNT};
 use super::location::{Kind, Location, is_name};
 use super::options::{Addressing, StoreOptions};
+
+const ENCRYPTION: &str = "AWS_SERVER_SIDE_ENCRYPTION";
 
 type Client = Arc<dyn ObjectStore>;
 
@@ -35,15 +37,25 @@ fn s3(bucket: &str, options: &StoreOptions, files: Option<Credentials>) -> Resul
             let (id, secret) = (files.line("AWS_ACCESS_KEY_ID")?)
                 .zip(files.line("AWS_SECRET_ACCESS_KEY")?)
                 .with_context(|| files.lack("AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"))?;
-            let builder = AmazonS3Builder::new()
+            let mut builder = AmazonS3Builder::new()
                 .with_access_key_id(id)
                 .with_secret_access_key(secret);
-            match files.line("AWS_SESSION_TOKEN")? {
-                Some(token) => builder.with_token(token),
-                None => builder,
+            for name in ["AWS_SESSION_TOKEN", ENCRYPTION, "AWS_SSE_KMS_KEY_ID"] {
+                if let Some(value) = files.line(name)? {
+                    builder = builder.with_config(name.to_lowercase().parse()?, value);
+                }
             }
+            builder
         }
     };
+    let key = ENCRYPTION.to_lowercase().parse()?;
+    if let Some(given) = builder.get_config_value(&key) {
+        // The client's own error would quote the value, which is from a Secret.
+        let mut kinds = ["AES256", "aws:kms", "aws:kms:dsse", "sse-c"].into_iter();
+        let kind = (kinds.find(|it| it.eq_ignore_ascii_case(&given)))
+            .with_context(|| format!("{ENCRYPTION} must be AES256, aws:kms or aws:kms:dsse"))?;
+        builder = builder.with_config(key, kind);
+    }
     if let Some(region) = &options.region {
         ensure!(is_name(region), "{region:?} is not a region's name");
         builder = builder.with_region(region);
@@ -64,6 +76,8 @@ fn s3(bucket: &str, options: &StoreOptions, files: Option<Credentials>) -> Resul
     let builder = builder
         .with_bucket_name(bucket)
         .with_virtual_hosted_style_request(in_host)
+        // A bucket with Object Lock refuses an upload that has none.
+        .with_checksum_algorithm(Checksum::SHA256)
         // Deleting in bulk takes a checksum header, on which S3's imitations disagree.
         .with_config(AmazonS3ConfigKey::DisableBulkDelete, "true")
         .with_client_options(http(options, endpoint.as_ref())?)
@@ -86,7 +100,12 @@ fn gcs(bucket: &str, options: &StoreOptions, files: Option<Credentials>) -> Resu
         .with_bucket_name(bucket)
         .with_client_options(http(options, endpoint.as_ref())?)
         .with_retry(retries(options));
-    Ok(Arc::new(builder.build()?))
+    match builder.build() {
+        Err(error) if error.to_string().contains("`external_account`") => {
+            bail!(NO_EXTERNAL_ACCOUNT)
+        }
+        built => Ok(Arc::new(built?)),
+    }
 }
 
 fn azure(container: &str, options: &StoreOptions, files: Option<Credentials>) -> Result<Client> {

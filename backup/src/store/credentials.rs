@@ -5,6 +5,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
+pub const NO_EXTERNAL_ACCOUNT: &str = "Google credentials of the type external_account (Workload Identity Federation) \
+    are not supported; use a service account's key, or GKE's Workload Identity";
+
 pub struct Credentials<'a>(&'a Path);
 
 impl Credentials<'_> {
@@ -15,8 +18,12 @@ impl Credentials<'_> {
     }
 
     fn text(&self, name: &str) -> Result<Option<String>> {
-        match std::fs::read_to_string(self.0.join(name)) {
-            Ok(text) => Ok(Some(text.trim().to_owned()).filter(|text| !text.is_empty())),
+        match std::fs::read(self.0.join(name)) {
+            Ok(bytes) => {
+                let text = transport::text(&bytes)
+                    .with_context(|| format!("the credential {name} is not text in UTF-8"))?;
+                Ok(Some(text.trim().to_owned()).filter(|text| !text.is_empty()))
+            }
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error).with_context(|| format!("reading the credential {name}")),
         }
@@ -38,6 +45,7 @@ impl Credentials<'_> {
         };
         // The client's own parser would quote the input in its error.
         let json: serde_json::Value = serde_json::from_str(&text).unwrap_or_default();
+        ensure!(json["type"] != "external_account", NO_EXTERNAL_ACCOUNT);
         let fields = ["private_key", "private_key_id", "client_email"];
         ensure!(
             fields.iter().all(|field| json[field].is_string()),

@@ -12,6 +12,9 @@ pub fn explain(error: Error) -> anyhow::Error {
     let root = (causes().last()).map_or_else(|| error.to_string(), ToString::to_string);
     let http = causes().find_map(|cause| cause.downcast_ref::<HttpError>());
     let server = origin(&error.to_string()).map_or(String::new(), |it| format!(" (asking {it})"));
+    if let Some(fault) = transport::certificate_fault(&error) {
+        return anyhow!("cannot connect to the store: {fault}{server}");
+    }
     match (http.map(HttpError::kind), root.split_once("status code: ")) {
         (Some(HttpErrorKind::Timeout), _) => anyhow!("the store did not answer in time{server}"),
         (Some(HttpErrorKind::Connect), _) => anyhow!("cannot connect to the store: {root}{server}"),

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use object_store::path::Path;
-use object_store::{ListResult, ObjectStore};
+use object_store::{ListResult, ObjectMeta, ObjectStore};
 
 use crate::format::Key;
 pub(crate) use explain::explain;
@@ -46,6 +46,13 @@ impl Store {
     /// Where it is in this machine's file system, if it is there.
     pub(crate) fn local_path(&self) -> Option<PathBuf> {
         (self.location.kind == Kind::Files).then(|| format!("/{}", self.location.path).into())
+    }
+
+    /// Whether this object stays, as an old version, when it is deleted. Google gives every object a
+    /// version, so there it cannot be told.
+    pub(crate) fn keeps(&self, object: &ObjectMeta) -> bool {
+        matches!(self.location.kind, Kind::S3 | Kind::Azure)
+            && object.version.as_ref().is_some_and(|it| it != "null")
     }
 
     /// What is directly in this directory.

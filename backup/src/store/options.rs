@@ -3,8 +3,6 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use jiff::{Span, SpanRelativeTo};
-
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Store")]
 pub struct StoreOptions {
@@ -49,11 +47,7 @@ pub enum Addressing {
 }
 
 pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
-    (text.parse::<Span>().ok())
-        .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok())
-        .and_then(|duration| Duration::try_from(duration).ok())
-        .filter(|duration| !duration.is_zero())
-        .ok_or("expected a duration above zero, such as 90s, 1h30m or 30d")
+    (Some(api::parse_duration(text)?).filter(|it| !it.is_zero())).ok_or("it must be above zero")
 }
 
 #[cfg(test)]
@@ -65,7 +59,7 @@ mod tests {
         for (text, seconds) in [("2592000s", 2_592_000), ("1h30m", 5400), ("2d", 172_800)] {
             assert_eq!(parse_duration(text), Ok(Duration::from_secs(seconds)));
         }
-        for text in ["", "10", "0s", "-1h", "1mo", "99999999999999999999h"] {
+        for text in ["", "10", "0s", "-1h", "1M", "99999999999999999999h"] {
             assert!(parse_duration(text).is_err(), "{text}");
         }
     }

@@ -84,7 +84,7 @@ async fn look(
     Some(JobState::Job {
         name,
         made: job.creation_timestamp().map_or(scope.now, |it| it.0),
-        outcome: jobs::outcome(scope.cache, &job),
+        outcome: jobs::outcome(scope, &job).await,
         waiting_since: jobs::waiting_since(scope.cache, &job),
     })
 }
@@ -144,9 +144,11 @@ pub fn job(
                 .map(|id| format!("--cluster-id={id}")),
         );
     }
+    let members = (scope.cache.stateful_sets).get(&scope.names.namespace, &scope.names.cluster);
     let template = JobTemplate {
         names: scope.names,
         cluster,
+        members: members.as_deref(),
         default_launcher_image: &scope.context.launcher_image,
         name,
         purpose: Purpose::Backup,

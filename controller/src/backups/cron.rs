@@ -1,7 +1,7 @@
 //! Cron lines as a CronJob reads them. The crates for this all read some lines differently, such
 //! as `5/15`, a day of the week of 7, or a step in one day field beside a value in the other.
 
-use api::duration::seconds;
+use api::duration::{for_go, seconds};
 use jiff::civil::Date;
 
 const MONTHS: &[&str] = &[
@@ -52,8 +52,8 @@ pub fn parse(line: &str) -> Result<Cron, String> {
         return Err("it cannot have TZ or CRON_TZ; use timeZone".into());
     }
     if let Some(span) = line.strip_prefix("@every ") {
-        let seconds =
-            seconds(span).ok_or_else(|| format!("{span:?} is no duration, such as 1h30m"))?;
+        let seconds = (for_go(span).and_then(|it| seconds(&it)))
+            .ok_or_else(|| format!("{span:?} is no duration, such as 1h30m"))?;
         return Ok(Cron::Every((seconds as i64).max(1)));
     }
     let line = match line {
@@ -192,7 +192,7 @@ mod tests {
             ("0 0 * * fri-mon", "backwards"),
             ("*/0 * * * *", "step"),
             ("1-2-3 * * * *", "minute"),
-            ("@every 1d", "no duration"),
+            ("@every 1M", "no duration"),
             ("@every 10", "no duration"),
             ("@every ", "no duration"),
             ("@every 9999999h", "no duration"),

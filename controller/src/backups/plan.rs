@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use super::runs::{self, Run};
 use super::timetable::Timetable;
 use super::{Note, Reason, since, upgrade};
-use crate::runtime::Event;
+use crate::runtime::{Event, with_cause};
 use api::conditions::{self, Update};
 use api::{EtcdBackup, EtcdBackupSchedule, EtcdBackupScheduleStatus as Status, Phase, time};
 
@@ -135,7 +135,11 @@ impl<'a> Plan<'a> {
         let condition = |kind, holds, note: Note| {
             update.condition(kind, Some(holds), note.reason.word(), note.message)
         };
-        let scheduled = Note::new(Reason::Scheduled, "backups are taken at the set times");
+        let scheduled = with_cause(
+            "backups are taken at the set times",
+            status.not_freed.as_deref(),
+        );
+        let scheduled = Note::new(Reason::Scheduled, scheduled);
         status.conditions = vec![
             condition("Ready", unready.is_none(), unready.unwrap_or(scheduled)),
             condition(
@@ -159,6 +163,9 @@ impl<'a> Plan<'a> {
                     status.last_success_time = backup.completion_time.clone();
                     status.last_success_url = backup.url.clone();
                     status.prune_error = backup.prune_error.clone();
+                    if backup.pruned.is_some() {
+                        status.not_freed = backup.not_freed.clone();
+                    }
                     (status.last_failure, status.due_since) = (None, None);
                 }
                 None => {

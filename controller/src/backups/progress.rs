@@ -138,6 +138,11 @@ pub fn next(
                 (Outcome::Running(Some(cause)), start) => wait(
                     start.unwrap_or(now),
                     before.phase,
+                    Note::new(Reason::Starting, cause),
+                ),
+                (Outcome::Stuck(cause), start) => wait(
+                    start.unwrap_or(now),
+                    before.phase,
                     Note::new(Reason::PodWaiting, cause),
                 ),
                 (Outcome::Running(None), Some(_)) => (
@@ -153,8 +158,8 @@ pub fn next(
     };
     status.phase = phase;
     status.completion_time = phase.is_over().then(|| time(now));
-    status.conditions =
-        phase.conditions(&before.conditions, note.reason.word(), &note.message, now);
+    let reason = (note.reason.word(), note.reason.outlook());
+    status.conditions = phase.conditions(&before.conditions, reason, &note.message, now);
     status
 }
 
@@ -177,6 +182,7 @@ fn accept(status: &mut EtcdBackupStatus, result: &str) -> (Phase, Note) {
         pruned: Some(receipt.pruned).filter(|count| *count > 0),
         oldest_kept: receipt.oldest_kept,
         prune_error: receipt.prune_error,
+        not_freed: receipt.not_freed,
         ..status.clone()
     };
     (Phase::Succeeded, Note::new(Reason::Succeeded, message))

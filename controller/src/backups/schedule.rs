@@ -124,6 +124,7 @@ async fn obstacle(
             Reason::SecretNotFound,
             Reason::ClaimNotFound,
             Reason::PodRefused,
+            Reason::PodWaiting,
         ];
         let reason = Reason::from_word(&cause.reason).filter(|it| held.contains(it))?;
         return Some(Note::new(reason, &cause.message));

@@ -1,7 +1,7 @@
 //! One flag's value: what etcd's parsers take, and what a user means by a value that they do not.
 
 use api::Quantity;
-use api::duration::seconds;
+use api::duration::{for_go, seconds};
 
 /// Those of Go's crypto/tls, and two older spellings that etcd keeps.
 const CIPHER_SUITES: &[&str] = &[
@@ -33,7 +33,7 @@ const CIPHER_SUITES: &[&str] = &[
     "TLS_RSA_WITH_AES_256_GCM_SHA384",
     "TLS_RSA_WITH_RC4_128_SHA",
 ];
-const DURATION: &str = "a duration such as 500ms, 10s or 1h30m (the largest unit is h)";
+const DURATION: &str = "a duration such as 500ms, 1h30m or 7d";
 
 /// The text for etcd, or what completes "config.NAME". `kind` is the type in the table of flags.
 ///
@@ -50,7 +50,7 @@ pub fn for_etcd(name: &str, kind: &str, text: &str) -> Result<String, String> {
         "int" => return number(name, text, i64::MIN.into(), i64::MAX.into()),
         "uint" => return number(name, text, 0, u64::MAX.into()),
         "uint32" => return number(name, text, 0, u32::MAX.into()),
-        "duration" => (seconds(trimmed).map(|_| trimmed.into()), DURATION.into()),
+        "duration" => (for_go(trimmed), DURATION.into()),
         "retention" => (
             retention(trimmed),
             format!("a whole number of hours or revisions, or {DURATION}"),
@@ -170,7 +170,10 @@ fn retention(text: &str) -> Option<String> {
     {
         return Some(text.into());
     }
-    let count = i64::try_from(whole_float(text)?).ok()?;
+    let Some(count) = whole_float(text) else {
+        return for_go(text).filter(|it| seconds(it).is_some_and(|period| period >= 1e-8));
+    };
+    let count = i64::try_from(count).ok()?;
     (count >= 0).then(|| count.to_string())
 }
 

@@ -4,6 +4,7 @@
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Secret};
 use serde_json::Value;
 
+use crate::render::owned_pod;
 use crate::runtime::calls::{Calls, Error};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,15 +22,11 @@ pub enum ObstacleKind {
 
 /// `job` is what [`super::JobTemplate::render`] gave. Nothing is written.
 pub async fn obstacle(calls: Calls<'_>, job: &Value) -> Result<Option<Obstacle>, Error> {
-    let mut pod = job["spec"]["template"].clone();
-    pod["metadata"]["name"] = format!(
-        "{}-try",
-        job["metadata"]["name"].as_str().unwrap_or_default()
-    )
-    .into();
+    let name = job["metadata"]["name"].as_str().unwrap_or_default();
+    let pod = owned_pod(&job["spec"]["template"], "batch/v1", "Job", name);
     let refusal = match calls.try_pod(pod.clone()).await {
         Err(Error::Rejected { cause, .. }) => Some(cause),
-        other => other.map(|()| None)?,
+        other => other.map(|_| None)?,
     };
     if let Some(cause) = refusal {
         return Ok(Some(Obstacle {

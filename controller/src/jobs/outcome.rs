@@ -10,6 +10,8 @@ use kube::ResourceExt;
 use super::{CLAIMS, CONTAINER, FINAL_EXITS};
 use crate::pods;
 use crate::runtime::cache::Cache;
+use crate::runtime::causes::Cause;
+use crate::runtime::{Scope, with_cause};
 use crate::startup::{self, Stuck};
 
 /// Unlike the owner, this survives a namespace restore.
@@ -17,21 +19,51 @@ const JOB_UID: &str = "batch.kubernetes.io/controller-uid";
 /// Jobs and pods come through watches of their own, so news of one may be this far ahead.
 const LAG: SignedDuration = SignedDuration::from_secs(15);
 /// A pod that takes longer than this to start is waiting for something.
-const USUAL_START: SignedDuration = SignedDuration::from_secs(20);
+const USUAL_START: SignedDuration = SignedDuration::from_secs(30);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
-    /// With what keeps its pod from running, if anything does.
+    /// With what its pod waits for, if that passes by itself.
     Running(Option<String>),
+    /// With what keeps its pod from running, until someone acts.
+    Stuck(String),
     /// With the command's result, which is JSON.
     Succeeded(String),
     /// With the cause.
     Failed(String),
 }
 
-/// It depends on the clock too, so ask again every few seconds while it is `Running`.
-pub fn outcome(cache: &Cache, job: &Job) -> Outcome {
-    judge(job, &pods_of(cache, job), Timestamp::now())
+/// It depends on the clock too, so ask again every few seconds until it has ended.
+pub async fn outcome(scope: Scope<'_>, job: &Job) -> Outcome {
+    let pods = pods_of(scope.cache, job);
+    match judge(job, &pods, scope.now) {
+        Outcome::Stuck(text) => {
+            let cause = cause(scope, job, pods.last().map(Arc::as_ref)).await;
+            Outcome::Stuck(with_cause(&text, cause.as_ref().map(|it| &*it.text)))
+        }
+        other => other,
+    }
+}
+
+async fn cause(scope: Scope<'_>, job: &Job, pod: Option<&Pod>) -> Option<Cause> {
+    let since = job.creation_timestamp()?.0;
+    let Some(pod) = pod else {
+        return scope.cause(job, since).await;
+    };
+    if pods::node(pod).is_some() {
+        return scope.cause(pod, since).await;
+    }
+    let mut volumes = pod.spec.iter().flat_map(|it| it.volumes.iter().flatten());
+    let name = &volumes
+        .find_map(|it| it.persistent_volume_claim.as_ref())?
+        .claim_name;
+    let claim = scope
+        .calls
+        .get(name)
+        .await
+        .ok()?
+        .filter(|it| !pods::is_bound(it))?;
+    scope.cause(&claim, since).await
 }
 
 /// Since when the Job has been without a running command.
@@ -79,7 +111,7 @@ pub(super) fn judge(job: &Job, pods: &[Arc<Pod>], now: Timestamp) -> Outcome {
         if limit.is_some_and(|limit| age(job, now) > limit) {
             return Outcome::Failed(format!("{TIMED_OUT}{last}"));
         }
-        return Outcome::Running(hindrance(job, pods.last().map(Arc::as_ref), now));
+        return under_way(job, pods.last().map(Arc::as_ref), now);
     };
     let is_fresh =
         (verdict.last_transition_time.as_ref()).is_some_and(|it| now.duration_since(it.0) < LAG);
@@ -153,40 +185,46 @@ fn death(pod: &Pod) -> Option<String> {
     }
 }
 
-fn hindrance(job: &Job, pod: Option<&Pod>, now: Timestamp) -> Option<String> {
+fn under_way(job: &Job, pod: Option<&Pod>, now: Timestamp) -> Outcome {
+    let passes = |text: String| Outcome::Running(Some(text));
     let Some(pod) = pod else {
-        if has_lost_a_pod(job) {
-            return Some("its pod was deleted; another follows".into());
-        }
-        return (age(job, now) > USUAL_START).then(|| {
-            format!(
-                "Job {} has no pod, as when admission or a quota refuses it; see the Job's events",
-                job.name_any()
-            )
-        });
+        return match age(job, now) > USUAL_START {
+            _ if has_lost_a_pod(job) => passes("its pod was deleted; another follows".into()),
+            true => Outcome::Stuck(format!("Job {} has no pod", job.name_any())),
+            false => Outcome::Running(None),
+        };
     };
-    let name = pod.name_any();
+    let (name, is_late) = (pod.name_any(), age(pod, now) > USUAL_START);
     if let Some(death) = death(pod) {
-        return Some(format!("pod {name} {death}; another follows"));
+        return passes(format!("pod {name} {death}; another follows"));
+    }
+    if pods::is_terminating(pod) {
+        return passes(format!("pod {name} is being deleted; another follows"));
     }
     if has_started(pod) {
-        return None;
+        return Outcome::Running(None);
     }
     if let Some(cause) = startup::unschedulable(pod) {
-        return Some(format!("pod {name} cannot be scheduled: {cause}"));
+        let text = format!("pod {name} cannot be scheduled: {cause}");
+        return if is_late {
+            Outcome::Stuck(text)
+        } else {
+            passes(text)
+        };
     }
-    match startup::stuck(pod) {
+    Outcome::Stuck(match startup::stuck(pod) {
         Some(Stuck::Pulling { image }) => {
-            Some(format!("the image {image} of pod {name} cannot be pulled"))
+            format!("the image {image} of pod {name} cannot be pulled")
         }
         Some(Stuck::Refused { reason, cause, .. }) => {
-            Some(format!("pod {name} cannot start: {reason}: {cause}"))
+            format!("pod {name} cannot start: {reason}: {cause}")
         }
-        None => (age(pod, now) > USUAL_START).then(|| {
-            let needs = needs(pod).join(", ");
-            format!("pod {name} has not started; it needs {needs}; see the pod's events")
-        }),
-    }
+        None if is_late => format!(
+            "pod {name} has not started; it needs {}",
+            needs(pod).join(", ")
+        ),
+        None => return Outcome::Running(None),
+    })
 }
 
 /// The kubelet tells only in events which of these it waits for.

@@ -1,8 +1,9 @@
 //! A Job that runs one command of the launcher against a store.
 
+use k8s_openapi::api::apps::v1::StatefulSet;
 use serde_json::{Value, json};
 
-use super::{CLAIMS, CONTAINER, FINAL_EXITS};
+use super::{CLAIMS, CONTAINER};
 use crate::render::{job_pod, locked_container, locked_pod};
 use crate::tls::pod_needs;
 use api::names::{CLUSTER_LABEL, COMPONENT_LABEL, Names};
@@ -34,6 +35,8 @@ impl Purpose {
 pub struct JobTemplate<'a> {
     pub names: &'a Names,
     pub cluster: &'a EtcdCluster,
+    /// The Job's pod gets the security context of this one's pods.
+    pub members: Option<&'a StatefulSet>,
     pub default_launcher_image: &'a str,
     /// The Job's name, of at most 63 characters.
     pub name: &'a str,
@@ -69,6 +72,20 @@ impl Wiring {
     }
 }
 
+/// By default a pod stays on a dead node for five minutes.
+fn leave_dead_nodes(spec: &mut Value) {
+    let mut all = spec["tolerations"].as_array().cloned().unwrap_or_default();
+    for key in [
+        "node.kubernetes.io/unreachable",
+        "node.kubernetes.io/not-ready",
+    ] {
+        if all.iter().all(|it| it["key"] != key) {
+            all.push(json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 15}));
+        }
+    }
+    spec["tolerations"] = all.into();
+}
+
 impl JobTemplate<'_> {
     /// Fails if the template is refused.
     pub fn render(&self) -> Result<Value, String> {
@@ -80,15 +97,14 @@ impl JobTemplate<'_> {
         if let Some(theirs) = self.pod_template {
             template = job_pod(&template, theirs, CONTAINER)?;
         }
+        leave_dead_nodes(&mut template["spec"]);
         let mut job = json!({
             "metadata": {"name": self.name, "labels": labels},
             "spec": {
                 "activeDeadlineSeconds": self.store.timeout().as_secs() + SPARE_SECONDS,
                 "backoffLimit": REPEATS,
-                "podFailurePolicy": {"rules": [
-                    {"action": "Count", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
-                    {"action": "FailJob", "onExitCodes": {"containerName": CONTAINER, "operator": "In", "values": FINAL_EXITS}},
-                ]},
+                // With a podFailurePolicy, a pod would be replaced only once it has stopped, which
+                // one on a dead node never does. So the controller ends a Job that has failed.
                 "template": template,
             },
         });
@@ -108,20 +124,21 @@ impl JobTemplate<'_> {
         let flags = (wiring.flags.iter().chain(&self.flags)).map(|flag| flag.replace('$', "$$"));
         let args: Vec<_> = [command.to_owned()].into_iter().chain(flags).collect();
         let cluster = &self.cluster.spec;
+        let (pod_context, container_context) = self.security_contexts();
         let mut spec = json!({
             "restartPolicy": "Never",
             // The webhooks for workload identity mount a token of their own.
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
             "terminationGracePeriodSeconds": 15,
-            "securityContext": locked_pod(),
+            "securityContext": pod_context,
             "containers": [{
                 "name": CONTAINER,
                 "image": cluster.launcher_image.as_deref().unwrap_or(self.default_launcher_image),
                 "imagePullPolicy": "IfNotPresent",
                 "args": args,
                 "resources": {"requests": self.requests()},
-                "securityContext": locked_container(),
+                "securityContext": container_context,
                 "terminationMessagePolicy": "FallbackToLogsOnError",
                 "volumeMounts": wiring.mounts,
             }],
@@ -138,6 +155,20 @@ impl JobTemplate<'_> {
             spec["imagePullSecrets"] = pull_secrets.into();
         }
         spec
+    }
+
+    fn security_contexts(&self) -> (Value, Value) {
+        let Some(pod) = (self.members).and_then(|it| it.spec.as_ref()?.template.spec.as_ref())
+        else {
+            return (locked_pod(false), locked_container());
+        };
+        let etcd = pod.containers.iter().find(|it| it.name == "etcd");
+        let own = etcd.and_then(|it| it.security_context.clone());
+        let shared = pod.security_context.clone();
+        (
+            json!(shared.unwrap_or_default()),
+            json!(own.unwrap_or_default()),
+        )
     }
 
     /// Beside a limit, Kubernetes defaults the request to it; ours might exceed it.

@@ -18,6 +18,7 @@ fn render(
     let job = JobTemplate {
         names: &Names::new("demo", "apps", "corp.test"),
         cluster: &EtcdCluster::new("demo", serde_json::from_value(cluster).unwrap()),
+        members: None,
         default_launcher_image: "launcher:1",
         name: "job",
         purpose,
@@ -236,7 +237,7 @@ fn a_killed_or_evicted_pod_is_no_failure_until_the_job_gives_up() {
 #[test]
 fn a_job_that_ends_waits_a_while_for_news_of_its_pod() {
     let running = [in_state(json!({"running": {}}))];
-    for verdict in [ended("Complete", ""), ended("Failed", "PodFailurePolicy")] {
+    for verdict in [ended("Complete", ""), ended("Failed", "Other")] {
         assert_eq!(after(1, verdict.clone(), &running), Outcome::Running(None));
         assert!(fails_with(after(60, verdict, &[]), "its pod"));
     }
@@ -258,14 +259,14 @@ fn what_keeps_a_pod_from_running_is_named() {
         Outcome::Running(None)
     );
     for (seconds, pods, words) in [
-        (1, vec![unplaced], "0/3 nodes"),
+        (31, vec![unplaced], "0/3 nodes"),
         (1, vec![waiting("ImagePullBackOff")], "launcher:1"),
         (1, vec![waiting("CreateContainerConfigError")], "no key k"),
-        (30, vec![waiting("ContainerCreating")], "Secret s3"),
-        (30, vec![], "admission"),
+        (31, vec![waiting("ContainerCreating")], "Secret s3"),
+        (31, vec![], "has no pod"),
     ] {
         assert!(
-            waits_for(after(seconds, json!({}), &pods), words),
+            matches!(after(seconds, json!({}), &pods), Outcome::Stuck(it) if it.contains(words)),
             "{words}"
         );
     }

@@ -19,10 +19,19 @@ pub fn image(registry: &str, name: &str) -> String {
     )
 }
 
-/// Each file's path and text. With `namespaces`, the controller is confined to them and lives in
-/// the first, so that controllers for other namespaces share no object with it.
-pub fn files(registry: &str, namespaces: &[String]) -> anyhow::Result<Vec<(String, String)>> {
-    let home = namespaces.first().map_or("etcd-system", String::as_str);
+/// Each file's path and text. With `namespaces`, the controller is confined to them. It lives in
+/// none of them, since whoever may run a pod beside it can use its account.
+pub fn files(
+    registry: &str,
+    namespaces: &[String],
+    home: Option<String>,
+) -> anyhow::Result<Vec<(String, String)>> {
+    let usual = (namespaces.first()).map_or("etcd-system".into(), |it| format!("etcd-system-{it}"));
+    let home = &home.unwrap_or(usual);
+    anyhow::ensure!(
+        home.len() <= 63 && !namespaces.contains(home),
+        "the controller cannot run in {home}: give --home a namespace of at most 63 characters that it does not serve"
+    );
     let mut install = Vec::from(definitions());
     let mut files = Vec::new();
     for definition in &install {
@@ -34,9 +43,11 @@ pub fn files(registry: &str, namespaces: &[String]) -> anyhow::Result<Vec<(Strin
             yaml(std::slice::from_ref(definition))?,
         ));
     }
+    files.push(("user-roles.yaml".into(), yaml(&rbac::users())?));
+    install.extend(rbac::users());
+    let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+    install.push(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home, "labels": labels}}));
     if namespaces.is_empty() {
-        let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
-        install.push(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home, "labels": labels}}));
         install.extend(rbac::everywhere(home));
     } else {
         install.extend(namespaces.iter().flat_map(|it| rbac::within(it, home)));
@@ -70,7 +81,10 @@ mod tests {
 
     fn install(namespaces: &[&str]) -> Vec<Value> {
         let namespaces: Vec<_> = namespaces.iter().map(|name| name.to_string()).collect();
-        let (_, text) = files("example.test/", &namespaces).unwrap().pop().unwrap();
+        let (_, text) = files("example.test/", &namespaces, None)
+            .unwrap()
+            .pop()
+            .unwrap();
         serde_saphyr::from_multiple(&text).unwrap()
     }
 
@@ -80,12 +94,15 @@ mod tests {
     }
 
     #[test]
-    fn a_confined_install_has_nothing_cluster_wide_but_the_definition() {
-        let homes: Vec<_> = install(&["no", "123"])
-            .iter()
-            .skip(4)
-            .map(|object| object["metadata"]["namespace"].clone())
-            .collect();
-        assert_eq!(homes, ["no", "no", "123", "123", "no", "no", "no", "no"]);
+    fn a_confined_controller_has_no_cluster_wide_right_and_lives_apart() {
+        let objects = install(&["no", "123"]);
+        let bindings = objects.iter().filter(|it| it["subjects"].is_array());
+        let granted: Vec<_> = bindings.map(|it| &it["metadata"]["namespace"]).collect();
+        assert_eq!(granted, ["no", "123", "etcd-system-no"]);
+        assert_eq!(
+            objects.last().unwrap()["metadata"]["namespace"],
+            "etcd-system-no"
+        );
+        assert!(files("", &["no".into()], Some("no".into())).is_err());
     }
 }

@@ -1,4 +1,4 @@
-//! What the controller may do.
+//! What the controller may do, and what a namespace's users may do with our resources.
 
 use serde_json::{Value, json};
 
@@ -22,6 +22,34 @@ pub fn account(home: &str) -> [Value; 3] {
     let [role, binding] = grant(&format!("{NAME}-lease"), Some(home), home, lease_rules());
     let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": NAME, "namespace": home}});
     [role, binding, account]
+}
+
+/// Added to Kubernetes' own roles. Nobody may write status, which the controller believes.
+pub fn users() -> [Value; 2] {
+    let all = "etcdclusters etcdclusters/scale etcdbackups etcdbackupschedules etcdrestores";
+    let role = |name: &str, into: &[&str], verbs| {
+        let label = |it| {
+            (
+                format!("rbac.authorization.k8s.io/aggregate-to-{it}"),
+                "true",
+            )
+        };
+        let labels: Value = into.iter().map(label).collect();
+        json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1",
+            "kind": "ClusterRole",
+            "metadata": {"name": format!("etcd-launcher-{name}"), "labels": labels},
+            "rules": [rule("etcdlauncher.io", all, verbs)],
+        })
+    };
+    [
+        role("view", &["admin", "edit", "view"], "get list watch"),
+        role(
+            "edit",
+            &["admin", "edit"],
+            "create update patch delete deletecollection",
+        ),
+    ]
 }
 
 /// `resources` and `verbs` are separated by spaces.
@@ -52,7 +80,8 @@ fn own_rules() -> Vec<Value> {
         core("persistentvolumeclaims", "get list watch patch delete"),
         // Pods are created only as a dry run, to learn whether a template would be admitted.
         core("pods", "list watch create patch delete"),
-        core("pods/eviction events", "create"),
+        core("pods/eviction", "create"),
+        core("events", "list create"),
     ]
 }
 

@@ -1,9 +1,11 @@
 //! One cluster as a reconciliation sees it: the resource, its objects and its launchers' reports.
 
+mod causes;
 mod recorded;
 mod reports;
 mod view;
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use api::names::{API_VERSION, Names};
@@ -17,16 +19,19 @@ pub use reports::Reports;
 pub use view::View;
 
 use crate::pods;
+use crate::runtime::causes::Cause;
 
 pub struct Observed<'a> {
     pub names: &'a Names,
     pub resource: &'a EtcdCluster,
     pub spec: &'a EtcdClusterSpec,
-    /// The last status. Steps read it only through the methods in `recorded.rs`.
+    /// The last status. Steps read it only through the methods in `recorded.rs` and `causes.rs`.
     pub before: &'a EtcdClusterStatus,
     /// A step that writes an object puts the answer here.
     pub view: View,
     pub reports: Reports,
+    /// For the pods that wait for Kubernetes.
+    pub causes: BTreeMap<Ordinal, Cause>,
     /// The UID of the pod that we last deleted, which the cache may still show as running.
     pub deleted_pod: Option<String>,
 }
@@ -41,6 +46,7 @@ impl<'a> Observed<'a> {
             before: resource.status.as_ref().unwrap_or(&NONE),
             view,
             reports: Reports::default(),
+            causes: BTreeMap::new(),
             deleted_pod: None,
         }
     }

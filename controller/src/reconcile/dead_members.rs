@@ -12,7 +12,7 @@ use membership::{Ordinal, Roster, Rules};
 
 use crate::observed::Observed;
 use crate::placement::{self, Others, Outage};
-use crate::runtime::{Event, Outcome, Scope};
+use crate::runtime::{Event, Outcome, Scope, with_cause};
 use crate::status::DeadMembers;
 use crate::{pods, roster};
 
@@ -53,6 +53,7 @@ impl QuorumClock {
 pub async fn replace(
     scope: Scope<'_>,
     cluster: &mut Observed<'_>,
+    nodes: Option<&[Arc<Node>]>,
     memory: &mut Memory,
     out: &mut Outcome,
 ) -> DeadMembers {
@@ -62,10 +63,8 @@ pub async fn replace(
     };
     let quorum = (roster.cluster_id).is_some_and(|pin| cluster.reports.has_quorum(pin));
     let quorum_for = memory.quorum.tick(quorum, Instant::now());
-    let nodes = scope.context.nodes.all();
-    found.nodes_unknown = nodes.is_none();
     let claims = claims(cluster, roster);
-    if let Some(nodes) = &nodes {
+    if let Some(nodes) = nodes {
         for &pod in claims.keys() {
             let outage = outage(scope, cluster, pod, nodes, out).await;
             found.outages.extend(outage.map(|outage| (pod, outage)));
@@ -73,15 +72,17 @@ pub async fn replace(
     }
     let outages = &found.outages;
     (memory.gone_since).retain(|pod, _| outages.get(pod).is_some_and(|it| it.since.is_none()));
-    let room = (nodes.as_ref()).zip(cluster.view.template().and_then(|it| it.spec.as_ref()));
+    let room = nodes.zip(cluster.view.template().and_then(|it| it.spec.as_ref()));
+    let lack_of_room = |pod| {
+        let (nodes, spec) = room?;
+        placement::lack_of_room(nodes, spec, &others(cluster, pod, roster.size, outages))
+    };
     let placements = claims.into_iter().map(|(pod, claim)| {
         let since = outages.get(&pod).map(|outage| {
             (outage.since).unwrap_or_else(|| *memory.gone_since.entry(pod).or_insert(scope.now))
         });
         let down_for = since.map(|it| scope.now.duration_since(it).try_into().unwrap_or_default());
-        let movable = since.and(room).is_some_and(|(nodes, spec)| {
-            placement::has_room(nodes, spec, &others(cluster, pod, roster.size, outages))
-        });
+        let movable = since.and(room).is_some() && lack_of_room(pod).is_none();
         (
             pod,
             Placement {
@@ -109,6 +110,9 @@ pub async fn replace(
     }
     found.wait = Some(match step {
         Err(Wait::Settled) => return found,
+        Err(wait @ Wait::Nowhere(pod)) => {
+            with_cause(&wait.to_string(), lack_of_room(pod).as_deref())
+        }
         Err(wait) => {
             if let Wait::Timeout { left, .. } = wait {
                 out.requeue_within(left);

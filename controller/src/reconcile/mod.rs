@@ -54,6 +54,7 @@ pub async fn reconcile(
         if found.restore.is_none() {
             restores::hold(scope, cluster, out).await;
         }
+        cluster.read_causes(scope).await;
         found.problems.clone_from(&out.problems);
         // After a conflict some write is outstanding, so this generation is not Ready yet.
         found.size.take_if(|_| out.conflict);
@@ -79,6 +80,7 @@ async fn steps(
             .then(|| launcher_image.clone()),
         policy_pending: !owners::apply_policy(scope, cluster, &mut memory.applied_policy, out)
             .await,
+        nodes: scope.context.nodes.all(),
         ..Findings::default()
     };
     if let Some(object) = cluster.view.leftover(cluster.uid(), scope.now) {
@@ -128,8 +130,9 @@ async fn steps(
         if !spec.hibernate {
             found.restore = restores::step(scope, cluster, &mut memory.restores, out).await;
         }
+        let nodes = found.nodes.as_deref();
         found.dead_members =
-            dead_members::replace(scope, cluster, &mut memory.dead_members, out).await;
+            dead_members::replace(scope, cluster, nodes, &mut memory.dead_members, out).await;
         found.files_behind = refresh::pods(scope, cluster, &mut memory.files, out).await;
     }
     objects::budget(scope, cluster, out).await;

@@ -60,7 +60,8 @@ pub async fn claims_are_free(
 
 pub async fn services(scope: Scope<'_>, cluster: &Observed<'_>, out: &mut Outcome) {
     let (store, owner) = (&scope.cache.services, cluster.owner());
-    let desired = render::client_service(scope.names, cluster.spec.service_template.as_ref())
+    let template = cluster.spec.service_template.as_ref();
+    let desired = render::client_service(scope.names, template, scope.context.allows_external_ips)
         .unwrap_or_else(|refusal| {
             out.problem(Reason::TemplateRefused, refusal);
             render::held_client_service(scope.names, cluster.view.client_service.is_some())

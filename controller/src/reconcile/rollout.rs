@@ -14,7 +14,7 @@ use crate::observed::Observed;
 use crate::placement::Outage;
 use crate::render::WantedPods;
 use crate::runtime::calls::Error;
-use crate::runtime::{Event, Outcome, Scope};
+use crate::runtime::{Event, Note, Outcome, Scope};
 use crate::{pods, tls};
 
 /// What the earlier steps have found.
@@ -33,7 +33,7 @@ pub async fn roll_out(
     cluster: &mut Observed<'_>,
     input: Input<'_>,
     out: &mut Outcome,
-) -> Option<String> {
+) -> Option<Note> {
     let facts: BTreeMap<_, _> = (cluster.view.pods.iter())
         .map(|(ordinal, pod)| (*ordinal, facts(cluster, input, *ordinal, pod)))
         .collect();
@@ -57,6 +57,7 @@ pub async fn roll_out(
     };
     name_deleted_claims(cluster, held, out);
     let slots = &scope.context.rollouts;
+    let mut reason = Reason::RollingOut;
     let wait = match step {
         Err(Wait::Settled) => {
             // A replaced pod is absent for a moment, and its turn lasts until it is back.
@@ -71,13 +72,17 @@ pub async fn roll_out(
         Err(wait) => wait.to_string(),
         // A pod that serves nobody needs no turn.
         Ok(Step::Evict(_)) if !slots.take(cluster.uid(), false, Instant::now()) => {
+            reason = Reason::AwaitingTurn;
             "waiting for a turn: other clusters are rolling out (--concurrent-rollouts)".into()
         }
         Ok(step) => replace(scope, cluster, step, out).await,
     };
     let done = facts.values().filter(|facts| !facts.outdated).count();
     let all = cluster.view.replicas();
-    Some(format!("{done} of {all} pods are up to date; {wait}"))
+    Some(Note::new(
+        reason,
+        format!("{done} of {all} pods are up to date; {wait}"),
+    ))
 }
 
 /// Tells status of the deleted claims that the user has yet to deal with, and of what is `held`

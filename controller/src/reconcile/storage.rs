@@ -67,9 +67,7 @@ pub async fn grow(
         }
         if is_short(&live, "/status/capacity/storage") {
             growth.wait.get_or_insert_with(|| {
-                format!(
-                    "waiting for the volume of {name} to grow to {size}; see the claim's events"
-                )
+                format!("waiting for the volume of {name} to grow to {size}")
             });
         }
     }

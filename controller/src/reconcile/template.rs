@@ -2,7 +2,8 @@
 //! StatefulSet keeps its template, and everything else goes on.
 
 use api::Reason;
-use api::names::{LAUNCHER_IMAGE, RESTARTED_AT, SETTINGS, VERSION};
+use api::names::{ASSIGNED_IDS, LAUNCHER_IMAGE, RESTARTED_AT, SETTINGS, VERSION};
+use jiff::SignedDuration;
 use kube::ResourceExt;
 use membership::{Version, downgrade};
 
@@ -11,6 +12,15 @@ use crate::render::{self, Template, WantedPods};
 use crate::runtime::calls::Error;
 use crate::runtime::{Note, Outcome, Scope};
 use crate::{config, versions};
+
+const POD_IS_LATE: SignedDuration = SignedDuration::from_secs(10);
+
+/// What the pods get where the spec is silent.
+#[derive(Clone, Copy)]
+struct Defaults<'a> {
+    launcher: &'a str,
+    has_assigned_ids: bool,
+}
 
 #[derive(Default)]
 pub struct Choice {
@@ -29,30 +39,48 @@ pub async fn choose(
     backup: impl Fn(Version) -> Option<String>,
     out: &mut Outcome,
 ) -> Choice {
-    let launcher = &scope.context.launcher_image;
-    let mut wanted = wanted(cluster, launcher, &mut out.problems);
-    if let Some((_, wanted_pods)) = &wanted
-        && !is_admitted(scope, cluster, wanted_pods, out).await
-    {
-        wanted = None;
-        // A call that failed refuses nothing, and must not call a downgrade off.
-        if let (Some(mut kept), Some(roster)) = (held(cluster), cluster.view.roster())
-            && !out.has(Reason::TemplateRefused)
-        {
-            kept.version = roster.etcd_version.or(kept.version);
-            return Choice {
-                wanted_pods: Some(kept),
-                ..Choice::default()
-            };
+    let mut defaults = Defaults {
+        launcher: &scope.context.launcher_image,
+        has_assigned_ids: cluster.view.template_annotation(ASSIGNED_IDS).is_some(),
+    };
+    let mut wanted = wanted(cluster, defaults, &mut out.problems);
+    let is_new = (wanted.as_ref()).is_some_and(|(_, it)| !is_live(it, &cluster.view));
+    let mut missing = cluster
+        .ordinals()
+        .filter_map(|pod| cluster.missing_since(pod));
+    if is_new || missing.any(|since| scope.now.duration_since(since) > POD_IS_LATE) {
+        // Without pods or a template of the user's, the StatefulSet is made and tries for itself.
+        let at_stake =
+            is_new && (cluster.view.stateful_set.is_some() || cluster.spec.pod_template.is_some());
+        match admit(scope, cluster, &mut defaults, &mut wanted).await {
+            Err(Error::Rejected { cause, .. }) if at_stake => {
+                let refusal = format!("the API server would refuse the pod: {cause}");
+                out.problems.push(hold(Reason::TemplateRefused, refusal));
+                wanted = None;
+            }
+            // A call that failed refuses nothing, and must not call a downgrade off.
+            failure @ Err(_) if at_stake => {
+                out.check(failure);
+                let asked = cluster.view.roster().and_then(|it| it.etcd_version);
+                let wanted_pods = held(cluster).map(|kept| WantedPods {
+                    version: asked.or(kept.version),
+                    ..kept
+                });
+                return Choice {
+                    wanted_pods,
+                    ..Choice::default()
+                };
+            }
+            Ok(()) | Err(_) => {}
         }
     }
-    decide(cluster, launcher, wanted, backup, &mut out.problems)
+    decide(cluster, defaults, wanted, backup, &mut out.problems)
 }
 
 /// What the spec asks for, unless that is refused.
 fn wanted(
     cluster: &Observed<'_>,
-    launcher: &str,
+    defaults: Defaults<'_>,
     problems: &mut Vec<Note>,
 ) -> Option<(Version, WantedPods)> {
     let versions::Choice { version, refusal } =
@@ -69,14 +97,14 @@ fn wanted(
     }
     Some((
         version,
-        render(cluster, launcher, version, image, problems)?,
+        render(cluster, defaults, version, image, problems)?,
     ))
 }
 
 /// Holds a change of the minor version back until the cluster is prepared for it.
 fn decide(
     cluster: &Observed<'_>,
-    launcher: &str,
+    defaults: Defaults<'_>,
     wanted: Option<(Version, WantedPods)>,
     backup: impl Fn(Version) -> Option<String>,
     problems: &mut Vec<Note>,
@@ -90,7 +118,7 @@ fn decide(
     };
     // Without a StatefulSet, only the etcd that last ran can bring the data up.
     let mut stay_on =
-        |ran| held(cluster).or_else(|| render(cluster, launcher, ran, None, problems));
+        |ran| held(cluster).or_else(|| render(cluster, defaults, ran, None, problems));
     let (running, live) = (cluster.running_versions(), live_version(&cluster.view));
     let is_older = |ran: &Version| ran.minor_only() < version.minor_only();
     // Once the template or a voter has the newer version, it is too late for a backup.
@@ -118,7 +146,7 @@ fn decide(
              or config that {newer} refuses, set those and version back, and then try again"
         ));
         // The spec's image is the older version's, and the newer one's is not known any more.
-        let back = render(cluster, launcher, newer, None, problems);
+        let back = render(cluster, defaults, newer, None, problems);
         back.filter(|_| cluster.spec.image.is_none())
             .or(Some(wanted))
     } else if begun || downgrade.is_none() {
@@ -138,7 +166,7 @@ fn decide(
 
 fn render(
     cluster: &Observed<'_>,
-    launcher: &str,
+    defaults: Defaults<'_>,
     version: Version,
     image: Option<String>,
     problems: &mut Vec<Note>,
@@ -158,7 +186,8 @@ fn render(
         version,
         image: image.unwrap_or_else(|| format!("{repository}:v{version}")),
         flags: flags.ok()?,
-        default_launcher_image: launcher,
+        default_launcher_image: defaults.launcher,
+        has_assigned_ids: defaults.has_assigned_ids,
         restarted_at: restarted_at(&cluster.view),
     };
     (template
@@ -176,28 +205,53 @@ fn restarted_at(view: &View) -> Option<String> {
     times.max().cloned()
 }
 
-/// Admission judges pods and not their StatefulSet, so it would speak only once a pod is gone.
-async fn is_admitted(
+/// Admission judges pods and not their StatefulSet, so it would speak only once a pod is gone. If it
+/// refuses our user and group IDs and assigns its own, or the other way round, the arguments change.
+async fn admit(
     scope: Scope<'_>,
     cluster: &Observed<'_>,
-    wanted_pods: &WantedPods,
-    out: &mut Outcome,
-) -> bool {
-    let at_stake = cluster.view.stateful_set.is_some() || cluster.spec.pod_template.is_some();
-    let is_new = at_stake && !is_live(wanted_pods, &cluster.view);
-    let Some(template) = wanted_pods.template.as_ref().filter(|_| is_new) else {
-        return true;
+    defaults: &mut Defaults<'_>,
+    pods: &mut Option<(Version, WantedPods)>,
+) -> Result<(), Error> {
+    let refusal = match try_out(scope, cluster, pods.as_ref()).await {
+        Ok(true) => return Ok(()),
+        Ok(false) => Ok(()),
+        Err(refusal @ Error::Rejected { .. }) => Err(refusal),
+        Err(failure) => return Err(failure),
     };
-    let pod = render::sample_pod(scope.names, cluster.spec, template);
-    match scope.calls.try_pod(pod).await {
+    let other = Defaults {
+        has_assigned_ids: !defaults.has_assigned_ids,
+        ..*defaults
+    };
+    let other_pods = wanted(cluster, other, &mut Vec::new());
+    if !matches!(try_out(scope, cluster, other_pods.as_ref()).await, Ok(true)) {
+        return refusal;
+    }
+    (*defaults, *pods) = (other, other_pods);
+    Ok(())
+}
+
+/// Whether the admitted pod has a user. etcd's image would run as root.
+async fn try_out(
+    scope: Scope<'_>,
+    cluster: &Observed<'_>,
+    pods: Option<&(Version, WantedPods)>,
+) -> Result<bool, Error> {
+    let Some(template) = pods.and_then(|(_, it)| it.template.as_ref()) else {
+        return Ok(true);
+    };
+    let sample = render::sample_pod(scope.names, cluster.spec, template);
+    match scope.calls.try_pod(sample).await {
         // The sample is one pod too many; a real one takes the place of another.
-        Err(Error::Rejected { cause, .. }) if cause.contains("exceeded quota") => true,
-        Err(Error::Rejected { cause, .. }) => {
-            let refusal = format!("the API server would refuse the pod: {cause}");
-            out.problems.push(hold(Reason::TemplateRefused, refusal));
-            false
+        Err(Error::Rejected { cause, .. }) if cause.contains("exceeded quota") => Ok(true),
+        answer => {
+            let spec = answer?.spec.unwrap_or_default();
+            let etcd = spec.containers.iter().find(|it| it.name == "etcd");
+            let own = etcd.and_then(|it| it.security_context.as_ref()?.run_as_user);
+            Ok(own
+                .or(spec.security_context.and_then(|it| it.run_as_user))
+                .is_some())
         }
-        answer => out.check(answer).is_some(),
     }
 }
 
@@ -271,9 +325,13 @@ mod tests {
         let report = pod.map(|it| (membership::SEED, from_value(it).unwrap()));
         cluster.reports.pods.extend(report);
         let mut problems = Vec::new();
-        let wanted = wanted(&cluster, "launcher", &mut problems);
+        let defaults = Defaults {
+            launcher: "launcher",
+            has_assigned_ids: false,
+        };
+        let wanted = wanted(&cluster, defaults, &mut problems);
         let backup = |_| needs_backup.then(|| "a backup".into());
-        let choice = decide(&cluster, "launcher", wanted, backup, &mut problems);
+        let choice = decide(&cluster, defaults, wanted, backup, &mut problems);
         (choice, problems.iter().map(|it| it.reason).collect())
     }
 

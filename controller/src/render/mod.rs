@@ -31,15 +31,18 @@ const PORTS: [(&str, u16); 5] = [
 const USER: u32 = 65532;
 
 /// With [`locked_container`], what the `restricted` Pod Security level asks for.
-pub fn locked_pod() -> Value {
-    json!({
+pub fn locked_pod(has_assigned_ids: bool) -> Value {
+    let mut context = json!({
         "runAsNonRoot": true,
-        "runAsUser": USER,
-        "runAsGroup": USER,
-        "fsGroup": USER,
         "fsGroupChangePolicy": "OnRootMismatch",
         "seccompProfile": {"type": "RuntimeDefault"},
-    })
+    });
+    if !has_assigned_ids {
+        for id in ["runAsUser", "runAsGroup", "fsGroup"] {
+            context[id] = USER.into();
+        }
+    }
+    context
 }
 
 pub fn locked_container() -> Value {
@@ -76,9 +79,18 @@ fn service(names: &Names, name: &str, ports: &[(&str, u16)]) -> Value {
     })
 }
 
-pub fn client_service(names: &Names, template: Option<&Value>) -> Result<Value, String> {
+pub fn client_service(
+    names: &Names,
+    template: Option<&Value>,
+    allows_external_ips: bool,
+) -> Result<Value, String> {
     let template = template.cloned().unwrap_or_else(|| json!({}));
     let mut service = wiring::service(&service(names, &names.cluster, &PORTS[..1]), &template)?;
+    // They capture other people's traffic, so clusters often deny them to users, and not to us.
+    let external = service["spec"]["externalIPs"].as_array();
+    if external.is_some_and(|it| !it.is_empty()) && !allows_external_ips {
+        return Err("serviceTemplate.spec.externalIPs needs a controller that runs with --allow-external-ips".into());
+    }
     service["metadata"]["annotations"][TEMPLATE] = template.to_string().into();
     Ok(service)
 }
@@ -92,10 +104,24 @@ pub fn held_client_service(names: &Names, exists: bool) -> Value {
     }
 }
 
+/// A pod for a dry run, with the owner that policies expect. The owner need not exist.
+pub fn owned_pod(template: &Value, api_version: &str, kind: &str, owner: &str) -> Value {
+    let mut pod = template.clone();
+    pod["metadata"]["name"] = format!("{owner}-try").into();
+    pod["metadata"]["generateName"] = format!("{owner}-").into();
+    pod["metadata"]["ownerReferences"] = json!([{
+        "apiVersion": api_version,
+        "kind": kind,
+        "name": owner,
+        "uid": "00000000-0000-0000-0000-000000000000",
+        "controller": true,
+    }]);
+    pod
+}
+
 /// A pod as the StatefulSet would make it from `template`, under a name that no member has.
 pub fn sample_pod(names: &Names, spec: &EtcdClusterSpec, template: &Value) -> Value {
-    let mut pod = template.clone();
-    pod["metadata"]["name"] = format!("{}-dry-run", names.cluster).into();
+    let mut pod = owned_pod(template, "apps/v1", "StatefulSet", &names.cluster);
     if let Some(volumes) = pod["spec"]["volumes"].as_array_mut()
         && !spec.storage.ephemeral
     {

@@ -7,7 +7,7 @@ use super::{
     HINTS_KEY, PORTS, ROSTER_KEY, WantedPods, locked_container, locked_pod, member_labels, wiring,
 };
 use crate::tls::pod_needs;
-use api::names::{LAUNCHER_IMAGE, Names, RESTARTED_AT, SETTINGS, VERSION};
+use api::names::{ASSIGNED_IDS, LAUNCHER_IMAGE, Names, RESTARTED_AT, SETTINGS, VERSION};
 use api::{Amounts, EtcdClusterSpec, Quantity};
 
 const ROSTER_DIR: &str = "/etc/etcd-launcher/roster";
@@ -20,6 +20,8 @@ pub struct Template<'a> {
     /// For etcd.
     pub flags: Vec<String>,
     pub default_launcher_image: &'a str,
+    /// The platform gives the pod its user and group, as OpenShift does.
+    pub has_assigned_ids: bool,
     /// From `kubectl rollout restart`.
     pub restarted_at: Option<String>,
 }
@@ -101,6 +103,16 @@ impl Template<'_> {
             LAUNCHER_IMAGE: self.launcher_image(),
             "kubectl.kubernetes.io/default-container": "etcd",
         });
+        // An autoscaler leaves a node alone while a pod there has an emptyDir that this does not name.
+        annotations["cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"] =
+            json!(if spec.storage.ephemeral {
+                "launcher,data"
+            } else {
+                "launcher"
+            });
+        if self.has_assigned_ids {
+            annotations[ASSIGNED_IDS] = "true".into();
+        }
         if let Some(time) = &self.restarted_at {
             annotations[RESTARTED_AT] = json!(time);
         }
@@ -175,7 +187,7 @@ impl Template<'_> {
             "spec": {
                 "automountServiceAccountToken": false,
                 "enableServiceLinks": false,
-                "securityContext": locked_pod(),
+                "securityContext": locked_pod(self.has_assigned_ids),
                 "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [
                     apart(100, "kubernetes.io/hostname"),
                     apart(50, "topology.kubernetes.io/zone"),
@@ -234,6 +246,7 @@ mod tests {
             image: "etcd:v3.6.17".into(),
             flags: Vec::new(),
             default_launcher_image: launcher,
+            has_assigned_ids: false,
             restarted_at: None,
         }
     }

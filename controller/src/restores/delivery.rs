@@ -19,13 +19,17 @@ const RETRY_AFTER: SignedDuration = SignedDuration::from_mins(1);
 /// What is awaited, if there is more to say.
 type Progress = Result<Option<String>, Failure>;
 
+/// As [`Progress`], with the reason to give.
+type Explained = Result<(Reason, Option<String>), Failure>;
+
 pub async fn prepare(
     scope: Scope<'_>,
     cluster: &Observed<'_>,
     order: &Restore,
     restore: Option<&EtcdRestore>,
     out: &mut Outcome,
-) -> Progress {
+) -> Explained {
+    let preparing = |detail| Ok((Reason::Preparing, detail));
     if order.source != Source::Backup {
         let details = cluster.reports.details.get(&order.seed);
         return match details.and_then(|it| it.restore_failure.as_ref()) {
@@ -33,7 +37,7 @@ pub async fn prepare(
                 Reason::PreparationFailed,
                 format!("{}: {cause}", scope.names.pod(order.seed)),
             )),
-            None => Ok(details.and_then(|it| it.waiting.clone())),
+            None => preparing(details.and_then(|it| it.waiting.clone())),
         };
     }
     let name = job_name(scope, order);
@@ -41,22 +45,29 @@ pub async fn prepare(
         let started = deliver(scope, cluster, order, restore, &name, out).await;
         // What it refers to may have been applied together with it, and a moment later.
         return match (started, restore) {
-            (Err((_, cause)), Some(restore)) if is_young(restore, scope.now) => Ok(Some(cause)),
-            (started, _) => started,
+            (Err((_, cause)), Some(restore)) if is_young(restore, scope.now) => {
+                preparing(Some(cause))
+            }
+            (started, _) => started.and_then(preparing),
         };
     };
-    match jobs::outcome(scope.cache, &job) {
-        jobs::Outcome::Running(obstacle) => {
-            Ok(Some(obstacle.unwrap_or_else(|| {
-                format!("Job {name} is delivering the backup")
-            })))
+    match jobs::outcome(scope, &job).await {
+        jobs::Outcome::Running(wait) => {
+            preparing(wait.or_else(|| Some(format!("Job {name} is delivering the backup"))))
+        }
+        jobs::Outcome::Stuck(cause) => {
+            out.problem(
+                api::Reason::Stalled,
+                format!("the restore cannot go on: {cause}"),
+            );
+            Ok((Reason::PodWaiting, Some(cause)))
         }
         // The seed answers and lacks the data, so it has lost it.
         jobs::Outcome::Succeeded(_) => {
             if cluster.reports.pods.contains_key(&order.seed) {
                 delete_job(scope, &job, out).await;
             }
-            Ok(None)
+            preparing(None)
         }
         jobs::Outcome::Failed(cause) => {
             let made = job.creation_timestamp().map_or(scope.now, |time| time.0);
@@ -105,6 +116,7 @@ async fn deliver(
     let template = JobTemplate {
         names: scope.names,
         cluster: cluster.resource,
+        members: cluster.view.stateful_set.as_deref(),
         default_launcher_image: &scope.context.launcher_image,
         name,
         purpose: Purpose::Restore,

@@ -212,8 +212,7 @@ async fn explain(
             Ok((Reason::Starting, details.and_then(|it| it.waiting.clone())))
         }
         (Wait::Preparing(_), Some(order)) => {
-            let progress = delivery::prepare(scope, cluster, order, restore, out).await;
-            progress.map(|detail| (Reason::Preparing, detail))
+            delivery::prepare(scope, cluster, order, restore, out).await
         }
         (Wait::Survivor(cause), None) if plan::is_hopeless(cluster, cause) && restore.is_some() => {
             let advice = "name another pod in source.member, or restore a backup";

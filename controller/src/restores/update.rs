@@ -73,7 +73,7 @@ impl Update {
                 .or(made.filter(|_| self.phase.is_over())),
             conditions: (self.phase).conditions(
                 before,
-                self.reason.word(),
+                (self.reason.word(), self.reason.outlook()),
                 &self.message,
                 Timestamp::now(),
             ),

@@ -26,7 +26,7 @@ pub enum Error {
     #[error("{0}: it changed meanwhile")]
     Stale(String),
     #[error(
-        "{kind} {name} exists without the label {CLUSTER_LABEL}={cluster}, so it is left untouched; delete it, or add that label to hand it over"
+        "{kind} {name} exists without the label {CLUSTER_LABEL}={cluster}, so it is left untouched, since it may be in use; give the EtcdCluster another name or namespace"
     )]
     Foreign {
         kind: String,
@@ -58,7 +58,12 @@ async fn call<T>(
             return Err(Error::Failed { doing, cause });
         }
     };
-    let (code, cause) = (status.code, status.message);
+    let (code, mut cause) = (status.code, status.message);
+    // Only these name the budget that refuses an eviction.
+    let details = status.details.iter().flat_map(|it| &it.causes);
+    for detail in details.filter(|it| it.reason == "DisruptionBudget") {
+        cause = format!("{cause} {}", detail.message);
+    }
     Err(match code {
         404 | 409 => Error::Stale(doing),
         // How a patch that names the UID fails on a successor of the same name.
@@ -267,8 +272,9 @@ impl Calls<'_> {
         self.delete_with::<K>(&object.name_any(), params).await
     }
 
-    /// Asks whether this pod would be admitted. Nothing is created.
-    pub async fn try_pod(self, pod: Value) -> Result<(), Error> {
+    /// Asks whether this pod would be admitted, and returns it as admission has changed it. Nothing
+    /// is created.
+    pub async fn try_pod(self, pod: Value) -> Result<Pod, Error> {
         let doing = "trying out the pod template".to_owned();
         let pod: Pod = serde_json::from_value(pod).map_err(|error| Error::Rejected {
             doing: doing.clone(),
@@ -278,9 +284,14 @@ impl Calls<'_> {
             dry_run: true,
             ..post()
         };
-        call(doing, self.api().create(&params, &pod))
-            .await
-            .map(drop)
+        call(doing, self.api().create(&params, &pod)).await
+    }
+
+    pub async fn events_of(self, uid: &str) -> Result<Vec<Event>, Error> {
+        let about = ListParams::default().fields(&format!("involvedObject.uid={uid}"));
+        Ok(call("listing events".into(), self.api().list(&about))
+            .await?
+            .items)
     }
 
     pub async fn evict(self, name: &str, uid: &str) -> Result<(), Error> {

@@ -3,6 +3,7 @@
 
 pub mod cache;
 pub mod calls;
+pub mod causes;
 pub mod concurrency;
 pub mod lease;
 pub mod metrics;

@@ -10,6 +10,7 @@ use transport::log::Repeats;
 
 use super::cache::{Cache, Caches, Kind};
 use super::calls::{Calls, Error};
+use super::causes::Causes;
 use super::concurrency::Limiter;
 use super::metrics::{self, Metrics};
 use super::nodes::Nodes;
@@ -22,7 +23,9 @@ pub struct Context {
     pub client: Client,
     pub launcher_image: String,
     pub domain: String,
+    pub allows_external_ips: bool,
     pub nodes: Nodes,
+    pub causes: Causes,
     pub caches: Caches,
     pub metrics: Metrics,
     pub limiter: Limiter,

@@ -3,11 +3,11 @@
 use membership::{ClusterId, Volume, quorum};
 use transport::REPORT_PORT;
 
-use super::members::{Member, is_faulty};
+use super::members::{Member, explain, is_faulty};
 use super::restore::advice;
 use super::{Note, Reason, Seen};
 use crate::pods;
-use api::Role;
+use api::{Role, SourceType};
 
 /// `None` if there is no telling.
 pub fn available(seen: &Seen<'_>, members: &[Member]) -> (Option<bool>, Note) {
@@ -108,6 +108,19 @@ pub fn available(seen: &Seen<'_>, members: &[Member]) -> (Option<bool>, Note) {
     let silent = volumes.iter().filter(|volume| volume.is_none()).count();
     let unasked = seen.restoring().and_then(|it| it.no_recovery.as_ref());
     let unasked = unasked.map(|wait| format!("; no automatic recovery yet: {wait}"));
+    if is_held_up(seen, members, pin) {
+        let faulty = members.iter().find(|member| is_faulty(seen, member));
+        let message = format!(
+            "no member reaches a quorum, though nothing suggests that a majority has lost its data; the cluster \
+             resumes once the members run and reach each other{}; {}",
+            unasked.unwrap_or_default(),
+            faulty
+                .or(members.first())
+                .and_then(explain)
+                .unwrap_or_default()
+        );
+        return no(Reason::QuorumLost, &message);
+    }
     let message = format!(
         "no member reaches a quorum: of {} pods, {intact} report intact data and {silent} are silent; nothing is moved or \
          deleted, and the cluster resumes once a majority of its voters run on their data{}; if they never will, {}",
@@ -116,6 +129,52 @@ pub fn available(seen: &Seen<'_>, members: &[Member]) -> (Option<bool>, Note) {
         advice(seen, pin, intact > 0)
     );
     no(Reason::QuorumLost, &message)
+}
+
+/// The restore that would help, given the reason of Available.
+pub fn last_resort(seen: &Seen<'_>, members: &[Member], reason: Reason) -> Option<SourceType> {
+    let pin = seen.pin().filter(|_| !seen.is_hibernating())?;
+    let is_intact =
+        |it: &membership::Pod| matches!(it.volume, Volume::Member(held) if held.cluster == pin);
+    let is_down = matches!(
+        reason,
+        Reason::QuorumLost | Reason::DataLost | Reason::Copied
+    );
+    let source = match seen.reports.pods.values().any(is_intact) {
+        true => SourceType::Survivor,
+        false => SourceType::Backup,
+    };
+    (is_down && starved(seen, members, pin).is_none() && !is_held_up(seen, members, pin))
+        .then_some(source)
+}
+
+/// Whether a majority of the voters is stopped only by what would stop a restored cluster too, such
+/// as a quota, an image or the network between running members.
+fn is_held_up(seen: &Seen<'_>, members: &[Member], pin: ClusterId) -> bool {
+    use Reason::*;
+    let is_held = |member: &&Member| {
+        let has = |reasons: &[Reason]| reasons.iter().any(|it| member.note(*it).is_some());
+        match seen.reports.pods.get(&member.pod).map(|it| it.volume) {
+            Some(Volume::Member(held)) if held.cluster == pin => {
+                has(&[Starting, NoQuorum, Terminating, DiskFull, OutOfMemory])
+            }
+            Some(_) => false,
+            // Without the nodes, there is no telling whether its volume's node is dead.
+            None if has(&[Unschedulable, Terminating]) => seen.findings.nodes.is_some(),
+            None => has(&[
+                PodMissing,
+                PodRefused,
+                Pending,
+                ContainerFailing,
+                OutOfMemory,
+            ]),
+        }
+    };
+    // Only a recovery gets rid of a voter that was added by hand and has cost the quorum.
+    let mut views = (seen.reports.details.values()).filter_map(|it| it.view.as_ref());
+    let voters = (members.iter()).filter(|member| member.status.role != Some(Role::Learner));
+    !views.any(|view| view.voters().any(|it| it.pod.is_none()))
+        && voters.clone().filter(is_held).count() >= quorum(voters.count())
 }
 
 /// What to say if a majority of the voters has its data, and lacks only disk or memory. A recovery

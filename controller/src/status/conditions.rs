@@ -1,19 +1,22 @@
-//! The four conditions: Available, Progressing, Degraded, and Ready, which sums them up.
+//! The conditions Available, Progressing, Degraded, and Ready, which sums them up.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
-use super::availability::available;
 use super::degradation::degradation;
 use super::members::Member;
 use super::progress::progress;
 use super::{Note, Reason, Seen};
 use api::conditions::Update;
+use api::{EtcdClusterStatus, Outlook};
 
-pub fn describe(seen: &Seen<'_>, members: &[Member]) -> Vec<Condition> {
+pub fn describe(
+    seen: &Seen<'_>,
+    members: &[Member],
+    (available, quorum): (Option<bool>, Note),
+) -> Vec<Condition> {
     if seen.is_hibernating() {
         return asleep(seen);
     }
-    let (available, quorum) = available(seen, members);
     let progress = progress(seen, members, &quorum);
     let lost = matches!(
         quorum.reason,
@@ -99,6 +102,40 @@ pub fn blocked(seen: &Seen<'_>, note: &Note) -> Vec<Condition> {
     ]
 }
 
+/// Records since when `Progressing` has said the same, and makes that a fault once it is unusual.
+pub fn notice_a_stall(seen: &Seen<'_>, status: &mut EtcdClusterStatus) {
+    let awaited = |status: &EtcdClusterStatus| {
+        let wait = (status.condition("Progressing")).filter(|it| it.status == "True")?;
+        Some((Reason::from_word(&wait.reason)?, wait.message.clone()))
+    };
+    let wait = awaited(status);
+    let unchanged =
+        (seen.before.last_progress_time.clone()).filter(|_| awaited(seen.before) == wait);
+    let since = unchanged.unwrap_or_else(|| seen.time());
+    status.last_progress_time = wait.is_some().then(|| since.clone());
+    if let Some((reason, message)) = wait
+        && let outlook @ Outlook::Passes(usual) = reason.outlook()
+        && outlook.needs_person(since.0, seen.now)
+        && !status.is("Degraded")
+    {
+        let message = format!(
+            "{} has not moved for over {usual:#}: {message}",
+            reason.word()
+        );
+        let stalled = Note::new(Reason::Stalled, message);
+        for it in &mut status.conditions {
+            if ["Ready", "Degraded"].contains(&it.type_.as_str()) {
+                *it = condition(
+                    seen,
+                    &it.type_,
+                    Some(it.type_ == "Degraded"),
+                    stalled.clone(),
+                );
+            }
+        }
+    }
+}
+
 fn flag(seen: &Seen<'_>, kind: &str, note: Option<Note>) -> Condition {
     condition(
         seen,
@@ -108,7 +145,7 @@ fn flag(seen: &Seen<'_>, kind: &str, note: Option<Note>) -> Condition {
     )
 }
 
-fn condition(seen: &Seen<'_>, kind: &str, holds: Option<bool>, note: Note) -> Condition {
+pub fn condition(seen: &Seen<'_>, kind: &str, holds: Option<bool>, note: Note) -> Condition {
     let update = Update {
         before: &seen.before.conditions,
         generation: seen.resource.metadata.generation,

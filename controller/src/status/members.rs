@@ -1,15 +1,12 @@
 //! One member's entry in status.
 
-use jiff::SignedDuration;
 use membership::Ordinal;
 
-use super::trouble::{self, Trouble, last_failure, last_line};
+use super::pod::{last_failure, last_line};
+use super::trouble::{self, Trouble};
 use super::{Note, Reason, Seen, brief};
 use crate::pods;
 use api::MemberStatus;
-
-/// How long a member may stay in an ordinary stage before that counts as a fault.
-const PATIENCE: SignedDuration = SignedDuration::from_mins(2);
 
 pub struct Member {
     pub pod: Ordinal,
@@ -104,13 +101,7 @@ pub fn explain(member: &Member) -> Option<String> {
 }
 
 pub fn is_faulty(seen: &Seen<'_>, member: &Member) -> bool {
-    let overdue = member
-        .status
-        .since
-        .as_ref()
-        .is_some_and(|since| seen.now.duration_since(since.0) > PATIENCE);
-    member
-        .trouble
-        .as_ref()
-        .is_some_and(|trouble| trouble.is_fault || overdue)
+    let since = member.status.since.as_ref().map_or(seen.now, |it| it.0);
+    (member.trouble.as_ref())
+        .is_some_and(|it| it.is_fault || it.note.reason.outlook().needs_person(since, seen.now))
 }

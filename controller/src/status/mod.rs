@@ -5,7 +5,9 @@ mod conditions;
 mod degradation;
 mod events;
 mod members;
+mod pod;
 mod progress;
+mod resilience;
 mod restore;
 #[cfg(test)]
 mod tests;
@@ -13,8 +15,10 @@ mod trouble;
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
+use std::sync::Arc;
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use membership::{ClusterId, Ordinal, Version, size};
@@ -43,7 +47,9 @@ pub struct Findings {
     /// Unset if the restore rule was not asked.
     pub restore: Option<Restoring>,
     /// What a rollout waits for, if there is one.
-    pub rollout: Option<String>,
+    pub rollout: Option<Note>,
+    /// Unset while we may not read them.
+    pub nodes: Option<Vec<Arc<Node>>>,
     pub dead_members: DeadMembers,
     /// What a downgrade waits for before its rollout.
     pub downgrade: Option<String>,
@@ -71,7 +77,6 @@ pub struct DeadMembers {
     /// What the replacement of one waits for.
     pub wait: Option<String>,
     pub outages: BTreeMap<Ordinal, Outage>,
-    pub nodes_unknown: bool,
 }
 
 /// How the growth of the volumes stands.
@@ -97,6 +102,12 @@ impl<'a> Deref for Seen<'a> {
 
 /// The same observation always gives the same status, so nothing is written while nothing changes.
 pub fn describe(seen: &Seen<'_>) -> EtcdClusterStatus {
+    let mut status = at_this_moment(seen);
+    conditions::notice_a_stall(seen, &mut status);
+    status
+}
+
+fn at_this_moment(seen: &Seen<'_>) -> EtcdClusterStatus {
     if let Some(note) = &seen.findings.blocked {
         // What we see belongs to an earlier cluster, and its pin must not become ours.
         return EtcdClusterStatus {
@@ -125,8 +136,15 @@ pub fn describe(seen: &Seen<'_>) -> EtcdClusterStatus {
                 .get(&member.pod)
                 .is_some_and(|pod| pod.leads())
     });
+    let (available, spread) = (
+        availability::available(seen, &members),
+        resilience::of(seen),
+    );
     EtcdClusterStatus {
         observed_generation: seen.observed_generation(),
+        last_progress_time: None,
+        last_resort: availability::last_resort(seen, &members, available.1.reason),
+        member_to_move: spread.to_move.map(|pod| seen.names.pod(pod)),
         cluster_id: seen.pin().map(|pin| pin.to_string()),
         current_version: seen.running_versions().iter().min().map(Version::to_string),
         replicas: seen.view.pods.len() as u32,
@@ -148,7 +166,9 @@ pub fn describe(seen: &Seen<'_>) -> EtcdClusterStatus {
             .or(seen.last_restore()))
         .cloned(),
         replaced_cluster_ids: seen.replaced().iter().map(ClusterId::to_string).collect(),
-        conditions: conditions::describe(seen, &members),
+        conditions: (conditions::describe(seen, &members, available).into_iter())
+            .chain(spread.condition)
+            .collect(),
         members: members.into_iter().map(|member| member.status).collect(),
     }
 }

@@ -52,8 +52,8 @@ pub fn progress(seen: &Seen<'_>, members: &[Member], quorum: &Note) -> Option<No
         return Some(note);
     }
     if let Some(wait) = &findings.rollout {
-        let message = with_cause(wait, troubled.as_deref());
-        return Some(Note::new(Reason::RollingOut, message));
+        let message = with_cause(&wait.message, troubled.as_deref());
+        return Some(Note::new(wait.reason, message));
     }
     if let Some(wait) = &findings.upgrade {
         return Some(Note::new(Reason::AwaitingBackup, wait));
@@ -69,7 +69,9 @@ pub fn progress(seen: &Seen<'_>, members: &[Member], quorum: &Note) -> Option<No
         return Some(Note::new(reason.unwrap_or(Reason::Recovering), troubled));
     }
     if let Some(wait) = &findings.growth.wait {
-        return Some(Note::new(Reason::GrowingVolumes, wait));
+        let cause = seen.causes.values().find(|it| it.is_warning);
+        let cause = cause.or(seen.causes.values().next()).map(|it| &*it.text);
+        return Some(Note::new(Reason::GrowingVolumes, with_cause(wait, cause)));
     }
     configuring(seen).map(|message| Note::new(ongoing.unwrap_or(Reason::Configuring), message))
 }

@@ -8,6 +8,7 @@ use serde_json::{Value, from_value, json};
 
 use super::*;
 use crate::observed::{Reports, View};
+use crate::runtime::causes::Cause;
 use api::names::Names;
 use api::{Auth, EtcdCluster, EtcdClusterSpec, MemberStatus};
 
@@ -18,6 +19,7 @@ struct World {
     generation: i64,
     view: View,
     reports: Reports,
+    causes: BTreeMap<Ordinal, Cause>,
     findings: Findings,
     status: EtcdClusterStatus,
     now: Timestamp,
@@ -31,6 +33,7 @@ impl World {
             generation: 1,
             view: View::default(),
             reports: Reports::default(),
+            causes: BTreeMap::new(),
             findings: Findings {
                 size: Some(size::Wait::Settled),
                 ..Findings::default()
@@ -127,7 +130,7 @@ impl World {
             (Some(self.generation), Some(self.status.clone()));
         let names = Names::new("demo", "apps", "corp.test");
         let cluster = &mut Observed::new(&names, &resource, self.view.clone());
-        cluster.reports = self.reports.clone();
+        (cluster.reports, cluster.causes) = (self.reports.clone(), self.causes.clone());
         let (findings, now) = (&self.findings, self.now);
         let status = describe(&Seen {
             cluster,
@@ -152,6 +155,7 @@ impl World {
             .status
             .conditions
             .iter()
+            .take(4)
             .map(|c| format!("{}:{}", c.status, c.reason))
             .collect();
         each.join(" ")
@@ -447,4 +451,96 @@ fn a_majority_that_lacks_only_disk_or_memory_is_not_told_to_recover() {
     world.wipe(1);
     world.look();
     assert!(world.message("Available").contains("etcd recover"));
+}
+
+#[test]
+fn a_wait_that_outlasts_its_usual_time_is_degraded_until_it_moves() {
+    let mut world = World::ready();
+    world.findings.rollout = Some(Note::new(Reason::RollingOut, "the budget refuses"));
+    world.look();
+    world.assert_at_rest();
+    world.now += SignedDuration::from_mins(2);
+    assert_eq!(world.look(), ["Stalled"]);
+    assert!(world.message("Ready").ends_with("2m: the budget refuses"));
+    world.assert_at_rest();
+    world.findings.rollout = Some(Note::new(Reason::AwaitingTurn, "others roll out"));
+    world.look();
+    world.now += SignedDuration::from_hours(1);
+    world.assert_at_rest();
+    assert!(!world.status.is("Degraded"));
+}
+
+#[test]
+fn pods_that_are_refused_or_cut_off_are_no_case_for_a_restore() {
+    let mut world = World::ready();
+    world.reports.list = None;
+    let apart = Etcd::Voter {
+        leading: false,
+        quorum: false,
+    };
+    (0..3).for_each(|pod| world.report(pod, |report, _| report.etcd = apart));
+    assert_eq!(world.look(), ["QuorumLost"]);
+    assert!(world.status.last_resort.is_none() && !world.message("Degraded").contains("recover"));
+    (0..2).for_each(|pod| world.wipe(pod));
+    world.look();
+    assert_eq!(world.status.last_resort, Some(api::SourceType::Survivor));
+
+    (world.reports, world.view.pods) = Default::default();
+    let quota = Cause {
+        text: "exceeded quota: small".into(),
+        is_warning: true,
+    };
+    world.causes = Ordinal::below(3).map(|pod| (pod, quota.clone())).collect();
+    world.look();
+    assert_eq!(world.member(1).reason(), Some(Reason::PodRefused));
+    let message = world.message("Degraded");
+    assert!(message.contains("exceeded quota: small") && !message.contains("restore"));
+    assert_eq!(world.status.last_resort, None);
+}
+
+#[test]
+fn a_node_or_a_zone_that_holds_the_quorum_is_named_and_the_cluster_stays_ready() {
+    // Each node's zone is the first letter of its name.
+    let verdict = |hosts: [&str; 3], nodes: &str| {
+        let mut world = World::ready();
+        let set = json!({"spec": {"replicas": 3, "selector": {}, "template": {"spec": {"containers": []}}}});
+        world.view.stateful_set = Some(Arc::new(from_value(set).unwrap()));
+        for (pod, node) in world.view.pods.values_mut().zip(hosts) {
+            Arc::make_mut(pod).spec =
+                from_value(json!({"nodeName": node, "containers": []})).unwrap();
+        }
+        let node = |name: &str| {
+            let labels = json!({"topology.kubernetes.io/zone": name.get(..1)});
+            Arc::new(from_value(json!({"metadata": {"name": name, "labels": labels}})).unwrap())
+        };
+        world.findings.nodes = (!nodes.is_empty()).then(|| nodes.split(' ').map(node).collect());
+        world.look();
+        assert!(world.status.is("Ready"));
+        (
+            world.status.reason("Resilient").unwrap(),
+            world.status.member_to_move,
+        )
+    };
+    let moves = |pod: &str| Some(pod.to_owned());
+    assert_eq!(verdict(["a1"; 3], "a1"), (Reason::SharedNode, None));
+    assert_eq!(
+        verdict(["a1"; 3], "a1 a2"),
+        (Reason::SharedNode, moves("demo-2"))
+    );
+    assert_eq!(
+        verdict(["a1", "a1", "a2"], "a1 a2"),
+        (Reason::SharedNode, None)
+    );
+    assert_eq!(
+        verdict(["a1", "a2", "a3"], "a1 a2 a3"),
+        (Reason::AsExpected, None)
+    );
+    assert_eq!(
+        verdict(["a1", "a2", "b1"], "a1 a2 b1 c1"),
+        (Reason::SharedZone, moves("demo-1"))
+    );
+    assert_eq!(
+        verdict(["a1", "b1", "c1"], ""),
+        (Reason::NodesUnreadable, None)
+    );
 }

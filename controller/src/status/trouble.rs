@@ -1,12 +1,10 @@
 //! Finds what is wrong with a member, from its node, its pod and its report.
 
-use k8s_openapi::api::core::v1::{ContainerStateTerminated, Pod};
 use membership::{Details, Etcd, Fault, Ordinal, Volume};
 
 use super::restore::advice;
-use super::{Note, Reason, Seen};
+use super::{Note, Reason, Seen, pod};
 use crate::pods;
-use crate::startup::{self, Stuck};
 use api::Role;
 
 /// Why a member is not simply a healthy voter in a Ready pod.
@@ -23,14 +21,14 @@ impl Trouble {
     }
 }
 
-fn stage(reason: Reason, message: impl AsRef<str>) -> Trouble {
+pub fn stage(reason: Reason, message: impl AsRef<str>) -> Trouble {
     Trouble {
         note: Note::new(reason, message),
         is_fault: false,
     }
 }
 
-fn fault(reason: Reason, message: impl AsRef<str>) -> Trouble {
+pub fn fault(reason: Reason, message: impl AsRef<str>) -> Trouble {
     Trouble {
         note: Note::new(reason, message),
         is_fault: true,
@@ -78,11 +76,7 @@ pub fn of(seen: &Seen<'_>, ordinal: Ordinal, role: Option<Role>, healthy: bool) 
         ));
     }
     let Some(pod) = seen.view.pods.get(&ordinal) else {
-        let message = format!(
-            "waiting for the StatefulSet to create the pod; if this lasts, see the events of StatefulSet {}",
-            seen.names.cluster
-        );
-        return Some(stage(Reason::PodMissing, message));
+        return Some(pod::missing(seen, ordinal));
     };
     if pods::is_terminating(pod) {
         return Some(stage(Reason::Terminating, "the pod is being deleted"));
@@ -114,7 +108,7 @@ pub fn of(seen: &Seen<'_>, ordinal: Ordinal, role: Option<Role>, healthy: bool) 
     }
     Some(match report.zip(details) {
         Some((report, details)) => from_report(seen, report, details, role),
-        None => from_kubelet(seen, ordinal, pod),
+        None => pod::silent(seen, ordinal, pod),
     })
 }
 
@@ -235,94 +229,11 @@ fn copied(seen: &Seen<'_>, original: &str) -> String {
             "to make it a cluster of its own, {}",
             advice(seen, pin, true)
         ),
-        None => "mount the right volume, or delete the claim and the pod".into(),
+        None => "mount the right volume, or find out who made the copy".into(),
     };
     format!(
         "this is a copy of the cluster at {original}, and is never started because it would talk to the original; {next}"
     )
 }
 
-const OUT_OF_MEMORY: &str = "etcd was killed for lack of memory; its data is kept, and it is retried; raise resources.limits.memory";
-
-fn from_kubelet(seen: &Seen<'_>, ordinal: Ordinal, pod: &Pod) -> Trouble {
-    if let Some(cause) = startup::unschedulable(pod) {
-        let note = Note::new(
-            Reason::Unschedulable,
-            format!("the pod cannot be scheduled: {cause}"),
-        );
-        // Most pods are told this for a moment, while their claim is being made or bound.
-        return Trouble {
-            note,
-            is_fault: !cause.to_lowercase().contains("persistentvolumeclaim"),
-        };
-    }
-    if !pods::is_running(pod) {
-        if let Some(ended) = last_failure(pod) {
-            if ended.reason.as_deref() == Some("OOMKilled") {
-                return fault(Reason::OutOfMemory, OUT_OF_MEMORY);
-            }
-            let cause = last_line(ended).unwrap_or("see the pod's log");
-            return fault(
-                Reason::ContainerFailing,
-                format!(
-                    "a container exited with code {}, and is restarted with backoff: {cause}",
-                    ended.exit_code
-                ),
-            );
-        }
-        return match startup::stuck(pod) {
-            Some(Stuck::Pulling { image }) => fault(
-                Reason::ContainerFailing,
-                format!(
-                    "the image {image} cannot be pulled (ImagePullBackOff); see the pod's events"
-                ),
-            ),
-            Some(Stuck::Refused {
-                container,
-                reason,
-                cause,
-            }) => fault(
-                Reason::ContainerFailing,
-                format!("container {container} cannot start ({reason}): {cause}"),
-            ),
-            None => stage(
-                Reason::Pending,
-                "waiting for the pod's containers to start; if this lasts, see the pod's events",
-            ),
-        };
-    }
-    let cause = seen
-        .reports
-        .errors
-        .get(&ordinal)
-        .map_or("it has no address or certificate yet", String::as_str);
-    let next = if seen.findings.dead_members.nodes_unknown {
-        "; the controller may not read nodes, so it never replaces a member on a dead one"
-    } else {
-        ""
-    };
-    stage(
-        Reason::Unreachable,
-        format!("its launcher gives no report: {cause}{next}"),
-    )
-}
-
-/// The latest exit of a container that did not end well, unless it has succeeded since.
-pub fn last_failure(pod: &Pod) -> Option<&ContainerStateTerminated> {
-    pods::containers(pod).find_map(|container| {
-        let ended = container
-            .state
-            .iter()
-            .chain(&container.last_state)
-            .find_map(|state| state.terminated.as_ref())?;
-        (ended.exit_code != 0).then_some(ended)
-    })
-}
-
-pub fn last_line(ended: &ContainerStateTerminated) -> Option<&str> {
-    ended
-        .message
-        .as_deref()?
-        .lines()
-        .rfind(|line| !line.trim().is_empty())
-}
+pub const OUT_OF_MEMORY: &str = "etcd was killed for lack of memory; its data is kept, and it is retried; raise resources.limits.memory";

@@ -104,8 +104,7 @@ pub fn pair(chain: &[u8], key: &[u8]) -> Result<Pair, String> {
 }
 
 pub fn password(secret: Option<&Secret>, key: &str) -> Result<String, String> {
-    let text =
-        std::str::from_utf8(field(secret, key)?).map_err(|_| format!("{key} is not UTF-8"))?;
+    let text = transport::text(field(secret, key)?).ok_or(format!("{key} is not UTF-8"))?;
     // Editors and `echo` add one unasked.
     let text = text.trim_end_matches(['\r', '\n']);
     if text.is_empty() {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use etcd_client::Channel;
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
@@ -17,7 +17,7 @@ use super::endpoint::Endpoint;
 use crate::etcd::api::within;
 use crate::etcd::error::Kind;
 use crate::etcd::{channel, proto};
-use crate::secrets::TokenKey;
+use crate::secrets::{TokenKey, read_password};
 
 /// How much of a snapshot etcd may send ahead.
 const WINDOW: u32 = 4 << 20;
@@ -70,14 +70,10 @@ impl Access {
         );
         let identity = match (&options.auth, &options.user, &options.password_file) {
             (Some(directory), _, _) => Identity::Launcher(TokenKey::load(directory)?),
-            (None, Some(name), Some(file)) => {
-                let text = std::fs::read_to_string(file)
-                    .with_context(|| format!("reading the password in {}", file.display()))?;
-                Identity::User {
-                    name: name.clone(),
-                    password: text.trim_end_matches(['\r', '\n']).to_owned(),
-                }
-            }
+            (None, Some(name), Some(file)) => Identity::User {
+                name: name.clone(),
+                password: read_password(file)?,
+            },
             _ => Identity::Nobody,
         };
         let tls = options.client_tls.as_deref().map(|directory| {
@@ -126,7 +122,12 @@ impl Access {
         match self.tls.as_ref().filter(|_| endpoint.tls) {
             Some(tls) => {
                 let name = ServerName::try_from(host.to_owned())?;
-                Ok(Box::new(tls.connect(name, tcp).await.context("TLS")?))
+                let explain = |error: std::io::Error| match transport::certificate_fault(&error) {
+                    Some(fault) => anyhow!(fault),
+                    None => anyhow!(error),
+                };
+                let stream = tls.connect(name, tcp).await.map_err(explain);
+                Ok(Box::new(stream.context("TLS")?))
             }
             None => Ok(Box::new(tcp)),
         }
@@ -145,7 +146,9 @@ fn connector(directory: &Path) -> Result<TlsConnector> {
     let mut config = if directory.join("tls.crt").exists() {
         let chain = transport::certificates_from_pem("tls.crt", &read("tls.crt")?)?;
         let key = transport::key_from_pem("tls.key", &read("tls.key")?)?;
-        (builder.with_client_auth_cert(chain, key)).context("tls.crt and tls.key")?
+        (builder.with_client_auth_cert(chain, key)).ok().context(
+            "tls.key is not the key of tls.crt, or is not RSA, ECDSA on P-256 or P-384, or Ed25519",
+        )?
     } else {
         builder.with_no_client_auth()
     };

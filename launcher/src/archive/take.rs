@@ -64,6 +64,13 @@ pub async fn run(options: Options) -> Result<String> {
         pruned: pruned.count as u64,
         oldest_kept: pruned.oldest_kept,
         prune_error,
+        not_freed: (pruned.versioned_bytes > 0).then(|| {
+            format!(
+                "the bucket keeps versions, so the {} bytes that were pruned take room until a lifecycle rule expires \
+                 noncurrent versions and any lock on them has ended",
+                pruned.versioned_bytes
+            )
+        }),
         ..serde_json::from_value(serde_json::to_value(backup)?)?
     })?)
 }

@@ -15,6 +15,10 @@ pub fn command(binary: &Path) -> Command {
     {
         command.env_remove(name);
     }
+    // etcd would send its peers' traffic to a proxy that the platform has injected.
+    for name in ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"] {
+        command.env_remove(name);
+    }
     command.stdin(Stdio::null());
     command
 }

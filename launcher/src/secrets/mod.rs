@@ -4,7 +4,7 @@
 mod token;
 
 use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -73,19 +73,23 @@ impl Secrets {
         })
     }
 
-    /// A final line break is dropped, since editors and `echo` add one unasked.
     pub fn root_password(&self) -> Result<String> {
         let directory = self
             .auth
             .as_ref()
             .context("the roster turns auth on, but --auth is not set")?;
-        let path = directory.join("root-password");
-        let text = std::fs::read_to_string(&path)
-            .with_context(|| format!("reading {}", path.display()))?;
-        let password = text.trim_end_matches(['\r', '\n']);
-        anyhow::ensure!(!password.is_empty(), "{} is empty", path.display());
-        Ok(password.to_owned())
+        read_password(&directory.join("root-password"))
     }
+}
+
+/// A final line break is dropped, since editors and `echo` add one unasked.
+pub fn read_password(path: &Path) -> Result<String> {
+    let doing = || format!("reading the password in {}", path.display());
+    let bytes = std::fs::read(path).with_context(doing)?;
+    let text = (transport::text(&bytes).context("it is not text in UTF-8")).with_context(doing)?;
+    let password = text.trim_end_matches(['\r', '\n']);
+    anyhow::ensure!(!password.is_empty(), "{} is empty", path.display());
+    Ok(password.to_owned())
 }
 
 impl Snapshot {

@@ -13,7 +13,7 @@ fn a_backup_gets_in_by_certificate_by_password_and_by_the_launchers_token() {
     let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
     place.write("auth/token.key", key.serialize_pem());
     place.write("auth/token.pub", key.public_key_pem());
-    place.write("password", format!("{SECRET}\n"));
+    place.write("password", format!("\u{feff}{SECRET}\r\n"));
     place.write("wrong", format!("{SECRET}?"));
     let start = |flags: &str| {
         let flags = format!(
@@ -49,4 +49,66 @@ fn a_backup_gets_in_by_certificate_by_password_and_by_the_launchers_token() {
     attempt(&etcd, &format!("{as_root}=wrong")).fails_with("invalid user ID or password");
     attempt(&etcd, "--client-tls=ca-only").fails_with("user name is empty");
     assert_eq!(place.list("--from=store").len(), 4);
+}
+
+/// Before any request, etcd serves as well as a store to show a certificate.
+#[test]
+fn a_certificate_that_only_go_accepts_is_refused_in_plain_words() {
+    let place = Place::new();
+    place.write("s3/AWS_ACCESS_KEY_ID", "id");
+    place.write("s3/AWS_SECRET_ACCESS_KEY", SECRET);
+    for (name, options, words) in [
+        (
+            "ca",
+            "-pkeyopt ec_paramgen_curve:P-256 -addext basicConstraints=CA:TRUE",
+            "is a CA (CA:TRUE)",
+        ),
+        (
+            "hash",
+            "-pkeyopt ec_paramgen_curve:P-256 -sha512 -addext basicConstraints=CA:FALSE",
+            "SHA-256 or SHA-384",
+        ),
+        (
+            "curve",
+            "-pkeyopt ec_paramgen_curve:P-521 -addext basicConstraints=CA:FALSE",
+            "on P-521",
+        ),
+    ] {
+        place.write(&format!("{name}/ca.crt"), "");
+        let line = format!(
+            "req -x509 -newkey ec -nodes -subj /CN=etcd {options} -addext subjectAltName=IP:{} \
+             -keyout {name}/key.pem -out {name}/ca.crt",
+            address().ip()
+        );
+
+        let made = place.command("openssl", &line).output();
+        assert!(made.unwrap().status.success());
+        let flags = format!("--cert-file={name}/ca.crt --key-file={name}/key.pem");
+        let mut etcd = Etcd::launch(&place, "3.6", &format!("{name}-data"), address(), &flags);
+        etcd.flags = format!("--cacert={name}/ca.crt");
+        let etcd = etcd.ready();
+        let url = &etcd.url;
+        (place.run(&format!(
+            "backup --wait=1ms --endpoints={url} --to=store --client-tls={name}"
+        )))
+        .fails_with(words);
+        let store =
+            format!("--endpoint={url} --store-ca={name}/ca.crt --credentials=s3 --idle-timeout=1s");
+        place
+            .run(&format!("list --from=s3://b {store}"))
+            .fails_with(words);
+    }
+}
+
+#[test]
+fn googles_federated_credentials_are_refused_by_name() {
+    let place = Place::new();
+    place.write(
+        "gcs/GOOGLE_SERVICE_ACCOUNT_KEY",
+        r#"{"type": "external_account"}"#,
+    );
+    let list = "list --from=gs://b --endpoint=http://127.0.0.1:1 --credentials=gcs";
+    place
+        .run(list)
+        .fails_with("external_account (Workload Identity Federation) are not supported");
 }

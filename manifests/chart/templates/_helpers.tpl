@@ -42,7 +42,8 @@ subjects:
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, update, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, patch, delete]}
-  - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [events], verbs: [list, create]}
 {{- end }}
 
 {{- define "etcd-launcher.rules.nodes" }}

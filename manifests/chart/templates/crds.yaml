@@ -4,4 +4,6 @@
 ---
 {{ $.Files.Get $path }}
 {{- end }}
+---
+{{ .Files.Get "files/user-roles.yaml" }}
 {{- end }}

@@ -40,6 +40,9 @@ spec:
         {{- with .Values.concurrentRollouts }}
         - --concurrent-rollouts={{ . }}
         {{- end }}
+        {{- if .Values.allowExternalIPs }}
+        - --allow-external-ips
+        {{- end }}
         env:
         - name: LAUNCHER_IMAGE
           value: {{ include "etcd-launcher.image" (list . "launcher") }}

@@ -1,4 +1,7 @@
 {{- $home := .Release.Namespace }}
+{{- if has $home .Values.namespaces }}
+{{- fail "namespaces cannot have the release's own namespace: its users could take the controller's account" }}
+{{- end }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:

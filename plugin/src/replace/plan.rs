@@ -84,7 +84,7 @@ fn keepers(cluster: &Cluster, member: &str, seen: &Seen) -> Result<String> {
         }
     }
     let advice = if cluster.spec().cluster_size < 3 {
-        let scale = format!("scale etcd {} --replicas=3", cluster.name);
+        let scale = format!("scale elcluster {} --replicas=3", cluster.name);
         format!("It takes three members:\n  {}", cluster.kubectl(&scale))
     } else {
         format!("See:\n  {}", cluster.plugin("status", ""))

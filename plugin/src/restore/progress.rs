@@ -26,7 +26,7 @@ fn resource(cluster: &Cluster, others: &[EtcdRestore], plan: &Plan, name: &str) 
     })?;
     if let Some(other) = others.iter().find(|it| !it.phase().is_over()) {
         let (message, other) = (message_of(other), crate::cluster::name(&other.metadata));
-        let delete = cluster.kubectl(&format!("delete etcdrestore {other}"));
+        let delete = cluster.kubectl(&format!("delete elrestore {other}"));
         bail!(
             "EtcdRestore {other} is under way: {message}\nWait for it. While it only prepares, this calls it off:\n  {delete}"
         );
@@ -138,7 +138,7 @@ mod tests {
         let made = |other| resource(&demo, &[restore(other)], &empty(&demo), "r");
         assert_eq!(made("Failed").unwrap()["spec"]["replaces"], "c1");
         let error = made("Running").unwrap_err().to_string();
-        assert!(error.ends_with("kubectl delete etcdrestore again -n apps"));
+        assert!(error.ends_with("kubectl delete elrestore again -n apps"));
     }
 
     #[test]

@@ -1,6 +1,7 @@
-//! The next steps, most urgent first, each with a command to paste.
+//! The next steps, most urgent first, each with a command to paste. Degraded is matched by name,
+//! so a new reason does not compile until it has a step, and none defaults to waiting.
 
-use api::{MemberStatus, Phase, Reason};
+use api::{BackupReason, MemberStatus, Outlook, Reason, RestoreReason, SourceType};
 use serde::Serialize;
 
 use super::Seen;
@@ -41,56 +42,53 @@ pub fn advise(seen: &Seen<'_>, summary: &Summary<'_>) -> Vec<Step> {
             "Let the controller act again.",
             cluster.switch_off("paused"),
         ));
-    } else if cluster.spec().hibernate {
+    } else if cluster.spec().hibernate && !cluster.status().is("Degraded") {
         return vec![step(
             "To wake the cluster:",
             cluster.switch_off("hibernate"),
         )];
     }
     let is_restoring = (summary.open_restore).is_some_and(|it| !it.phase().is_over());
-    if is_restoring {
-        return steps;
-    }
-    let has_quorum = cluster.status().is("Available");
-    let members = cluster.status().members.iter();
-    let mend = members.filter_map(|member| for_member(cluster, member, has_quorum));
-    match cluster.reason("Available") {
-        Some(Reason::DataLost) => steps.extend(from_backup(seen, summary, "No data is left.")),
-        Some(Reason::Copied) => steps.push(step(
-            "Make this copy a cluster of its own. The original is not touched.",
-            cluster.plugin("recover", ""),
-        )),
-        Some(Reason::QuorumLost) if Survivors::of(cluster).is_starved() => steps.extend(mend),
-        Some(Reason::QuorumLost) => {
-            let left = Survivors::of(cluster);
-            if left.may_resume() {
-                steps.extend(mend);
-                let is_cut_off = |it: &&MemberStatus| it.reason() == Some(Reason::NoQuorum);
-                if left.absent.is_empty() && left.survivors.iter().all(is_cut_off) {
-                    steps.extend(left.survivors.first().map(|it| {
-                        let why = "Enough members run. See why they do not reach each other.";
-                        step(why, cluster.kubectl(&format!("logs {} --tail=50", it.name)))
-                    }));
-                }
+    let status = cluster.status();
+    let has_quorum = status.is("Available");
+    if status.is("Degraded") {
+        let is_down = |it: &Reason| matches!(it, Reason::QuorumLost | Reason::DataLost);
+        let is_down = cluster.reason("Available").as_ref().is_some_and(is_down) && !is_restoring;
+        let is_due = |member: &&MemberStatus| {
+            let since = member.since.as_ref().map_or(seen.now, |it| it.0);
+            let outlook = member.reason().map(Reason::outlook);
+            // Without a quorum, no member gets over its trouble by itself.
+            member.reason.is_some()
+                && (is_down || outlook.is_none_or(|it| it.needs_person(since, seen.now)))
+        };
+        steps.extend(for_cluster(cluster));
+        let is_hopeless = status.last_resort.is_some() && !Survivors::of(cluster).may_resume();
+        // Members that have the same trouble have the same cure.
+        let mut told = Vec::new();
+        for member in status
+            .members
+            .iter()
+            .filter(is_due)
+            .filter(|_| !is_hopeless)
+        {
+            if member.reason() == Some(Reason::NodeDown) || !told.contains(&&member.reason) {
+                told.push(&member.reason);
+                steps.extend(for_member(cluster, member, has_quorum));
             }
-            steps.extend(without_quorum(seen, summary, &left));
         }
-        _ if cluster.reason("Degraded") == Some(Reason::ClaimDeleted) => {
-            steps.extend(mend.chain(for_deleted_claims(cluster)))
+        if !is_restoring {
+            steps.extend(last_resort(seen, summary));
         }
-        _ if cluster.status().is("Degraded") => {
-            steps.extend(for_cluster(cluster).into_iter().chain(mend))
-        }
-        _ => {}
     }
-    if let Some(backup) = (summary.later_backup).filter(|it| it.phase() == Phase::Failed)
-        && has_quorum
-    {
-        let why = format!(
-            "Mend what made {} fail, and take a backup.",
-            name(&backup.metadata)
-        );
-        steps.push(step(why, cluster.plugin("backup", "")));
+    steps.extend(for_restore(cluster, summary));
+    if has_quorum {
+        steps.extend(for_backups(seen, summary));
+    }
+    if cluster.is_ready() {
+        steps.extend(status.member_to_move.iter().map(|pod| {
+            let why = "Move a member, so that no node or zone holds the quorum.";
+            step(why, cluster.kubectl(&format!("etcd replace {pod}")))
+        }));
     }
     let kept: u64 = release::kept(cluster).values().sum();
     if kept > 0 && cluster.is_ready() {
@@ -107,13 +105,33 @@ pub fn advise(seen: &Seen<'_>, summary: &Summary<'_>) -> Vec<Step> {
     steps
 }
 
+/// Whether something is under way, and all that is amiss passes by itself. It counts only while
+/// there is no step.
+pub fn passes_by_itself(seen: &Seen<'_>, summary: &Summary<'_>) -> bool {
+    let cluster = seen.cluster;
+    let passes =
+        |reason: Option<Reason>| reason.is_some_and(|it| it.outlook() != Outlook::NeedsPerson);
+    let mut troubled = cluster
+        .status()
+        .members
+        .iter()
+        .filter(|it| it.reason.is_some());
+    let is_down_to_members = !cluster.status().is("Degraded")
+        || cluster.reason("Degraded") == Some(Reason::MemberUnhealthy);
+    summary.stale.is_none()
+        && cluster.status().is("Progressing")
+        && passes(cluster.reason("Progressing"))
+        && is_down_to_members
+        && troubled.all(|it| passes(it.reason()))
+}
+
 /// The condition's message names the claims.
 fn for_deleted_claims(cluster: &Cluster) -> Vec<Step> {
     let mut steps = Vec::new();
     if cluster.spec().cluster_size < 3 {
         steps.push(step(
             "Stop no pod. First grow to three members, so that one can be replaced.",
-            cluster.kubectl(&format!("scale etcd {} --replicas=3", cluster.name)),
+            cluster.kubectl(&format!("scale elcluster {} --replicas=3", cluster.name)),
         ));
     }
     let said = (cluster.status().condition("Degraded")).map_or("", |it| &it.message);
@@ -131,27 +149,33 @@ fn for_deleted_claims(cluster: &Cluster) -> Vec<Step> {
     steps
 }
 
-fn without_quorum(seen: &Seen<'_>, summary: &Summary<'_>, left: &Survivors<'_>) -> Vec<Step> {
-    let lead = if left.may_resume() {
-        "A majority that comes back loses nothing. Only if none can:"
-    } else {
-        "A majority of the volumes is lost:"
-    };
-    match left.survivors.first() {
-        Some(best) => {
-            let why = format!(
+fn last_resort(seen: &Seen<'_>, summary: &Summary<'_>) -> Vec<Step> {
+    let (cluster, left) = (seen.cluster, Survivors::of(seen.cluster));
+    let why = match (cluster.status().last_resort, left.survivors.first()) {
+        (None, _) => return Vec::new(),
+        _ if cluster.reason("Available") == Some(Reason::Copied) => {
+            "Make this copy a cluster of its own. The original is not touched.".into()
+        }
+        (Some(SourceType::Survivor), Some(best)) => {
+            let lead = match left.may_resume() {
+                true => "A majority that comes back loses nothing. Only if none can:",
+                false => "A majority of the volumes is lost:",
+            };
+            format!(
                 "{lead} rebuild from {}. The last writes may be missing.",
                 best.name
-            );
-            vec![step(why, seen.cluster.plugin("recover", ""))]
+            )
         }
-        None if left.may_resume() => from_backup(
-            seen,
-            summary,
-            "Do not delete a claim. Only if no member can come back:",
-        ),
-        None => from_backup(seen, summary, "No member reports intact data."),
-    }
+        (Some(_), _) => {
+            let lead = match cluster.reason("Available") {
+                Some(Reason::DataLost) => "No data is left.",
+                _ if left.may_resume() => "Do not delete a claim. Only if no member can come back:",
+                _ => "No member reports intact data.",
+            };
+            return from_backup(seen, summary, lead);
+        }
+    };
+    vec![step(why, cluster.plugin("recover", ""))]
 }
 
 fn from_backup(seen: &Seen<'_>, summary: &Summary<'_>, lead: &str) -> Vec<Step> {
@@ -172,78 +196,242 @@ fn from_backup(seen: &Seen<'_>, summary: &Summary<'_>, lead: &str) -> Vec<Step> 
     ]
 }
 
-fn for_cluster(cluster: &Cluster) -> Option<Step> {
+/// For the reason of Degraded.
+fn for_cluster(cluster: &Cluster) -> Vec<Step> {
+    use Reason::*;
     let ctl = |words| cluster.plugin("ctl", words);
-    let about = |verb| cluster.kubectl(&format!("{verb} etcd {}", cluster.name));
-    Some(match cluster.reason("Degraded") {
-        Some(Reason::MemberUnhealthy | Reason::Copied) => return None,
-        Some(Reason::Alarm) => step("See which members have the alarm.", ctl("-- alarm list")),
-        Some(Reason::UnknownMember) => {
-            step("Find that member, to remove it.", ctl("-- member list"))
+    let about = |verb| cluster.kubectl(&format!("{verb} elcluster {}", cluster.name));
+    let events = || step("See the cluster's events.", about("describe"));
+    let Some(reason) = cluster.reason("Degraded") else {
+        return vec![events()];
+    };
+    let has_begun = cluster.status().cluster_id.is_some() || cluster.status().replicas > 0;
+    vec![match reason {
+        // The steps are the members', or a restore.
+        MemberUnhealthy | Copied | QuorumLost | DataLost => return Vec::new(),
+        ClaimDeleted => return for_deleted_claims(cluster),
+        Alarm => step("See which members have the alarm.", ctl("-- alarm list")),
+        UnknownMember => step("Find that member, to remove it.", ctl("-- member list")),
+        VersionRefused | ConfigRefused | TemplateRefused | InvalidSAN | UpkeepBlocked => {
+            step("Change the spec as the message says.", about("edit"))
         }
-        Some(
-            Reason::VersionRefused
-            | Reason::ConfigRefused
-            | Reason::TemplateRefused
-            | Reason::InvalidSAN
-            | Reason::UpkeepBlocked,
-        ) => step("Change the spec as the message says.", about("edit")),
-        _ => step("See the cluster's events.", about("describe")),
-    })
+        RestoreFailed => step(
+            "Mend what the message names, or the spec's source.",
+            about("edit"),
+        ),
+        InvalidSecret | UnknownFormat => step(
+            "Create or correct the Secret that the message names, or name another in the spec.",
+            cluster.kubectl("get secrets"),
+        ),
+        NameTaken if !has_begun => step(
+            "Withdraw this EtcdCluster, which has no data, and apply it under another name. The other object stays.",
+            about("delete"),
+        ),
+        NameTaken => step(
+            "Find out whose object that is, or undo the edit that needs its name.",
+            about("edit"),
+        ),
+        NoReports => step(
+            "Let the controller's pods reach port 2383 of the members.",
+            cluster.kubectl("get networkpolicies"),
+        ),
+        CannotGrow => step(
+            "See whether the storage class allows expansion.",
+            cluster.kubectl("get storageclasses"),
+        ),
+        RequestFailed => step(
+            "Lift what refuses the controller's call. It is retried.",
+            about("describe"),
+        ),
+        Stalled => step(
+            "Lift what the message names. The change then goes on.",
+            cluster.kubectl("get events --field-selector=type=Warning"),
+        ),
+        // Degraded never has these.
+        Ready | HasQuorum | AsExpected | Hibernated | Paused | TooFewMembers | AwaitingDeletion
+        | Creating | Starting | ScalingUp | ScalingDown | RollingOut | Recovering | Configuring
+        | Downgrading | Hibernating | GrowingVolumes | ReplacingMember | Defragmenting
+        | AwaitingBackup | Restoring | AwaitingTurn | RotatingCA | SharedNode | SharedZone
+        | NodesUnreadable | PodMissing | Pending | Joining | Leaving | Terminating | NotReady
+        | NoQuorum | Unreachable | VolumeLost | VolumeDamaged | Disputed | Evicted | PodRefused
+        | Unschedulable | ContainerFailing | NodeDown | VolumeUnusable | ForeignData | DiskFull
+        | OutOfMemory | EtcdFailing => events(),
+    }]
 }
 
-/// Nothing for what mends itself.
-fn for_member(cluster: &Cluster, member: &MemberStatus, has_quorum: bool) -> Option<Step> {
+/// For a member that needs a person, or has taken too long.
+fn for_member(cluster: &Cluster, member: &MemberStatus, has_quorum: bool) -> Vec<Step> {
     let pod = &member.name;
     let about = |why: &str, words: String| step(format!("{pod}: {why}"), cluster.kubectl(&words));
-    let (edit, logs) = (
-        format!("edit etcd {}", cluster.name),
+    let (edit, logs, describe) = (
+        format!("edit elcluster {}", cluster.name),
         format!("logs {pod} --tail=50"),
+        format!("describe pod {pod}"),
     );
-    let lacks_a_node = (member.message.as_ref()).is_some_and(|it| it.contains("waits for a node"));
-    Some(match member.reason()? {
-        Reason::NodeDown if has_quorum && lacks_a_node => {
+    let says = |words| (member.message.as_ref()).is_some_and(|it| it.contains(words));
+    vec![match member.reason() {
+        Some(Reason::NodeDown) if has_quorum && says("waits for a node") => {
             about("bring its node back, or add one.", "get nodes".into())
         }
-        Reason::NodeDown if has_quorum => about(
+        Some(Reason::NodeDown) if has_quorum => about(
             "if its node is gone for good and another is free, you need not wait for deadMemberTimeout.",
             format!("etcd replace {pod} --force"),
         ),
-        Reason::NodeDown => match &member.node {
+        Some(Reason::NodeDown) => match &member.node {
             Some(node) => about("bring its node back.", format!("describe node {node}")),
-            None => about(
-                "bring its volume's node back.",
-                format!("describe pod {pod}"),
-            ),
+            None => about("bring its volume's node back.", describe),
         },
-        Reason::VolumeUnusable | Reason::ForeignData | Reason::Copied if has_quorum => about(
+        Some(Reason::VolumeUnusable) if has_quorum => about(
             "repair its volume, or give it a new one.",
             format!("etcd replace {pod}"),
         ),
-        Reason::DiskFull if member.kept_bytes.is_some() => about(
+        // Its restore is the last resort.
+        Some(Reason::Copied | Reason::VolumeLost | Reason::VolumeDamaged) if !has_quorum => {
+            return Vec::new();
+        }
+        Some(Reason::ForeignData | Reason::Copied) => about(
+            "its volume holds data that is not this cluster's. Find out whose, and mount the right one.",
+            format!("describe persistentvolumeclaim data-{pod}"),
+        ),
+        Some(Reason::DiskFull) if member.kept_bytes.is_some() => about(
             "raise storage.size, or delete the data that restores have set aside.",
             format!("etcd release {}", cluster.name),
         ),
-        Reason::DiskFull => about("raise storage.size.", edit),
-        Reason::OutOfMemory => about("raise resources.limits.memory.", edit),
-        Reason::EtcdFailing | Reason::VolumeUnusable | Reason::ForeignData => {
-            about("see what its log says.", logs)
+        Some(Reason::DiskFull) => about("raise storage.size.", edit),
+        Some(Reason::OutOfMemory) => about("raise resources.limits.memory.", edit),
+        Some(Reason::PodRefused) => {
+            let retry = format!(
+                "annotate --overwrite statefulset {} retried=\"$(date +%s)\"",
+                cluster.name
+            );
+            return vec![
+                about(
+                    "change what the message names: the quota, the policy or the spec.",
+                    edit,
+                ),
+                step(
+                    "Kubernetes tries again, ever less often. To have it try at once:",
+                    cluster.kubectl(&retry),
+                ),
+            ];
         }
-        Reason::NoQuorum if has_quorum => about("see what its log says.", logs),
-        Reason::Joining if member.last_fatal.is_some() => about("see why it cannot join.", logs),
-        Reason::Unschedulable
-        | Reason::ContainerFailing
-        | Reason::Pending
-        | Reason::Unreachable => about(
-            "see what keeps it from answering.",
-            format!("describe pod {pod}"),
-        ),
-        Reason::PodMissing => about(
+        Some(Reason::PodMissing) => about(
             "see why it is not created.",
             format!("describe statefulset {}", cluster.name),
         ),
-        _ => return None,
+        Some(Reason::Unschedulable) if says("volume") => {
+            let mut steps = vec![about(
+                "provide a volume of its storage class, or that class.",
+                "get storageclasses".into(),
+            )];
+            steps.extend(start_over(cluster));
+            return steps;
+        }
+        Some(Reason::Unschedulable) => about(
+            "add a node that suits it, or ask for less in the spec.",
+            edit,
+        ),
+        Some(Reason::ContainerFailing) => about(
+            "mend what the message names, in the spec or beside it.",
+            describe,
+        ),
+        Some(
+            Reason::Pending
+            | Reason::Unreachable
+            | Reason::Terminating
+            | Reason::NotReady
+            | Reason::Evicted,
+        ) => about("see what holds it up.", describe),
+        Some(Reason::NoQuorum | Reason::Starting) => {
+            about("see why it does not reach the others on port 2380.", logs)
+        }
+        Some(_) | None => about("see what its log says.", logs),
+    }]
+}
+
+/// A claim keeps its class and size. While no pod has had a node, no claim holds anything from it.
+fn start_over(cluster: &Cluster) -> Option<Step> {
+    let (status, name) = (cluster.status(), &cluster.name);
+    let is_unused = |it: &MemberStatus| {
+        let is_unbound = (it.message.as_ref()).is_some_and(|it| it.contains("has no volume yet"));
+        it.node.is_none() && is_unbound
+    };
+    let claims = status
+        .members
+        .iter()
+        .map(|it| format!(" pvc/data-{}", it.name));
+    (status.cluster_id.is_none() && status.members.iter().all(is_unused)).then(|| {
+        step(
+            "Or, to change spec.storage, delete the cluster and its claims, which never had a volume, and apply it again.",
+            cluster.kubectl(&format!("delete elcluster/{name}{}", String::from_iter(claims))),
+        )
     })
+}
+
+fn for_restore(cluster: &Cluster, summary: &Summary<'_>) -> Option<Step> {
+    let (restore, status) = summary
+        .open_restore
+        .and_then(|it| Some((it, it.status.as_ref()?)))?;
+    api::conditions::find(&status.conditions, "Degraded").filter(|it| it.status == "True")?;
+    let name = name(&restore.metadata);
+    let why = match RestoreReason::from_word(&status.cause()?.reason) {
+        _ if !restore.phase().is_over() => {
+            format!("Mend what restore {name} waits for, and it goes on. Or call it off:")
+        }
+        Some(RestoreReason::HasQuorum | RestoreReason::StaleReplaces) => return None,
+        _ => format!(
+            "Mend what made restore {name} fail, and restore again: it is not retried. To dismiss it:"
+        ),
+    };
+    Some(step(
+        why,
+        cluster.kubectl(&format!("delete elrestore {name}")),
+    ))
+}
+
+fn for_backups(seen: &Seen<'_>, summary: &Summary<'_>) -> Vec<Step> {
+    let cluster = seen.cluster;
+    let is_degraded =
+        |all| api::conditions::find(all, "Degraded").is_some_and(|it| it.status == "True");
+    let mut steps = Vec::new();
+    if let Some(backup) = summary.later_backup {
+        let name = name(&backup.metadata);
+        if backup.phase().is_over() {
+            let has_store = seen
+                .known
+                .iter()
+                .any(|it| it.usual().is_ok_and(|it| it.is_some()));
+            let store = if has_store { "" } else { "--to URL" };
+            let why = format!("Mend what made {name} fail, and take a backup.");
+            steps.push(step(why, cluster.plugin("backup", store)));
+        } else if backup.status.iter().any(|it| is_degraded(&it.conditions)) {
+            let why = format!(
+                "Mend what backup {name} waits for, and it goes on. If its spec is wrong, make a new one, after:"
+            );
+            steps.push(step(
+                why,
+                cluster.kubectl(&format!("delete elbackup {name}")),
+            ));
+        }
+    }
+    for schedule in seen.known.iter().flat_map(|it| &it.schedules) {
+        let conditions = schedule
+            .status
+            .as_ref()
+            .map_or(&[][..], |it| &it.conditions);
+        let reason = api::conditions::find(conditions, "Degraded").map(|it| &*it.reason);
+        if is_degraded(conditions)
+            && (steps.is_empty() || reason != Some(BackupReason::BackupFailed.word()))
+        {
+            let name = name(&schedule.metadata);
+            let why = format!("Mend what schedule {name} names, or its spec.");
+            steps.push(step(
+                why,
+                cluster.kubectl(&format!("edit elschedule {name}")),
+            ));
+        }
+    }
+    steps
 }
 
 #[cfg(test)]
@@ -288,10 +476,11 @@ mod tests {
         let steps = commands(&Seen::of(&silent));
         assert_eq!(steps.last().unwrap(), recover);
         assert!(steps.contains(&"kubectl describe pod demo-2 -n apps".into()));
-        let apart = without_quorum(["39", "40", "40"]);
+        let mut apart = without_quorum(["39", "40", "40"]);
+        apart.object.status.as_mut().unwrap().last_resort = None;
         assert_eq!(
             commands(&Seen::of(&apart)),
-            ["kubectl logs demo-1 --tail=50 -n apps", recover]
+            ["kubectl logs demo-0 --tail=50 -n apps"]
         );
         let wiped = without_quorum(["Empty", "40", "Empty"]);
         assert_eq!(commands(&Seen::of(&wiped)), [recover]);
@@ -338,17 +527,45 @@ mod tests {
     }
 
     #[test]
-    fn a_copy_is_recovered_and_a_majority_with_full_disks_is_not() {
+    fn a_copy_is_recovered() {
         assert_eq!(
             commands(&Seen::of(&copied())),
             ["kubectl etcd recover demo -n apps"]
         );
-        let mut full = without_quorum(["40", "40", "Empty"]);
-        member(&mut full, 1).reason = Some("DiskFull".into());
-        assert_eq!(
-            commands(&Seen::of(&full)),
-            ["kubectl edit etcd demo -n apps"]
-        );
+    }
+
+    #[test]
+    fn no_reason_that_needs_a_person_goes_without_a_step_or_is_waited_for() {
+        let needing = Reason::ALL
+            .iter()
+            .filter(|it| it.outlook() == Outlook::NeedsPerson);
+        for word in needing.map(|it| it.word()).chain(["OfALaterRelease"]) {
+            let mut demo = degraded("MemberUnhealthy", true);
+            member(&mut demo, 1).reason = Some(word.into());
+            let seen = Seen::of(&demo);
+            assert!(!commands(&seen).is_empty() && !passes_by_itself(&seen, &summarize(&seen)));
+            let is_about_members = [
+                "MemberUnhealthy",
+                "Copied",
+                "QuorumLost",
+                "DataLost",
+                "ClaimDeleted",
+            ];
+            let demo = degraded(word, true);
+            assert!(
+                is_about_members.contains(&word) || !commands(&Seen::of(&demo)).is_empty(),
+                "{word}"
+            );
+        }
+    }
+
+    #[test]
+    fn no_step_destroys_another_clusters_data() {
+        for reason in ["ForeignData", "Copied"] {
+            let mut demo = degraded("MemberUnhealthy", true);
+            member(&mut demo, 1).reason = Some(reason.into());
+            assert!(commands(&Seen::of(&demo))[0].starts_with("kubectl describe"));
+        }
     }
 
     #[test]

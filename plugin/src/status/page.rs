@@ -3,6 +3,7 @@
 use api::{Reason, Role, TlsMode};
 
 use super::Seen;
+use super::advice::passes_by_itself;
 use super::summary::{Member, Summary};
 use crate::cluster::{explain, name};
 use crate::text::{self, or_dash};
@@ -13,7 +14,9 @@ pub fn page(seen: &Seen<'_>, summary: &Summary<'_>) -> String {
     let steps: String = steps.collect();
     let next = match steps.is_empty() {
         false => format!("Next:\n{steps}"),
-        true if is_under_way(seen, summary) => "Next: wait. This needs nothing from you.\n".into(),
+        true if passes_by_itself(seen, summary) => {
+            "Next: wait. This needs nothing from you.\n".into()
+        }
         true => String::new(),
     };
     let parts = [
@@ -25,11 +28,6 @@ pub fn page(seen: &Seen<'_>, summary: &Summary<'_>) -> String {
     ];
     let parts: Vec<_> = parts.into_iter().filter(|it| !it.is_empty()).collect();
     parts.join("\n")
-}
-
-fn is_under_way(seen: &Seen<'_>, summary: &Summary<'_>) -> bool {
-    let status = seen.cluster.status();
-    summary.stale.is_none() && status.is("Progressing") && !status.is("Degraded")
 }
 
 fn labelled(label: &str, text: impl AsRef<str>) -> String {
@@ -170,6 +168,10 @@ fn facts(seen: &Seen<'_>, summary: &Summary<'_>) -> String {
         ),
         None => String::new(),
     };
+    let resilient = seen.cluster.status().condition("Resilient");
+    if let Some(risk) = resilient.filter(|it| it.status == "False") {
+        facts += &labelled("At risk", &risk.message);
+    }
     if !summary.outdated_launchers.is_empty() {
         let pods = text::listed(summary.outdated_launchers);
         facts += &labelled("Launcher", format!("older than the controller's in {pods}"));

@@ -56,6 +56,10 @@ impl S3 {
                 ("MINIO_ROOT_USER", USER),
                 ("MINIO_ROOT_PASSWORD", PASSWORD),
                 ("MINIO_DOMAIN", Self::HOST),
+                (
+                    "MINIO_KMS_SECRET_KEY",
+                    "lab:bm90LWEtcmVhbC1rZXktbm90LWEtcmVhbC1rZXktMDA=",
+                ),
                 ("MINIO_UPDATE", "off"),
                 ("MINIO_BROWSER", "off"),
                 ("MINIO_CALLHOME_ENABLE", "off"),
@@ -90,6 +94,27 @@ impl S3 {
     pub fn endpoint(&self) -> String {
         let scheme = if self.ca.is_some() { "https" } else { "http" };
         format!("{scheme}://{}", self.address)
+    }
+
+    /// Sends a signed request with curl, and returns the answer.
+    pub async fn ask(&self, service: &str, path: &str, flags: &[&str]) -> Result<String> {
+        let (user, url) = (
+            format!("{USER}:{PASSWORD}"),
+            format!("{}/{path}", self.endpoint()),
+        );
+        let signed = format!("aws:amz:us-east-1:{service}");
+        let usual = [
+            "-sS",
+            "--fail-with-body",
+            "--noproxy",
+            "*",
+            "--max-time",
+            "20",
+        ];
+        let request = ["--aws-sigv4", &signed, "--user", &user, &url];
+        let unsigned = ["-Hx-amz-content-sha256: UNSIGNED-PAYLOAD"];
+        let body = if service == "s3" { &unsigned[..] } else { &[] };
+        lab::run("curl", &[&usual[..], &request, body, flags].concat()).await
     }
 
     /// A resource's `store`, at `s3://backups/etcd`.

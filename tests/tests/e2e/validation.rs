@@ -68,6 +68,17 @@ fn bad_fields_are_refused() {
         for version in ["3.5.26", "3.6.6", "3.7.1"] {
             try_apply(&demo, demo.manifest(json!({"version": version}))).await?;
         }
+        for span in [
+            "30d",
+            "2W",
+            "1d 12h",
+            "1.5h",
+            "90 Minutes",
+            "30s1h",
+            "never",
+        ] {
+            try_apply(&demo, demo.manifest(json!({"deadMemberTimeout": span}))).await?;
+        }
         let memory = json!({"requests": {"memory": "2Gi"}, "limits": {"memory": "1Gi"}});
         let cases = [
             (json!({"version": "3.5.25"}), &["version", "3.5.26"][..]),
@@ -75,6 +86,25 @@ fn bad_fields_are_refused() {
             (json!({"version": "3.7.0"}), &["version", "3.7.1"]),
             (json!({"version": "3.4.37"}), &["version", "3.5"]),
             (json!({"version": "v3.6.17"}), &["version", "three numbers"]),
+            (json!({"version": 3.6}), &["version", "such as 3.6.17"]),
+            (
+                json!({"deadMemberTimeout": 600}),
+                &["deadMemberTimeout", "with its unit"],
+            ),
+            (
+                json!({"resources": {"requests": {"cpu": 0.5}}}),
+                &["cpu", "500m"],
+            ),
+            (json!({"version": "3.6"}), &["version", "such as 3.6.17"]),
+            (json!({"version": "3.6.17-rc"}), &["version"]),
+            (
+                json!({"deadMemberTimeout": "10M"}),
+                &["deadMemberTimeout", "such as 10m"],
+            ),
+            (
+                json!({"deadMemberTimeout": "0d 4s"}),
+                &["deadMemberTimeout", "at least 5s"],
+            ),
             (json!({"version": "latest"}), &["version", "three numbers"]),
             (
                 json!({"storage": {"size": "lots"}}),

@@ -97,7 +97,8 @@ fn a_bad_store_and_any_edit_of_a_backup_are_refused() {
                 s3(json!({"url": "pvc://c", "secretName": "s"})),
                 "with a pvc://",
             ),
-            (s3(json!({"timeout": "1d"})), "store.timeout must"),
+            (s3(json!({"timeout": "1d"})), ""),
+            (s3(json!({"timeout": "1y"})), "store.timeout must"),
             (s3(json!({"timeout": "4s"})), "at least 5s"),
             (json!({"clusterName": "Demo"}), "clusterName must"),
             (
@@ -134,7 +135,8 @@ fn a_bad_schedule_is_refused_or_named_in_status() {
             (line("CRON_TZ=UTC 0 3 * * *"), "use timeZone"),
             (line("0 24 * * *"), "the hour in schedule"),
             (line("0 3 * * 7"), "the day of week in schedule"),
-            (line("@every 1d"), "@every with a duration"),
+            (line("@every 1d"), ""),
+            (line("@every 1M"), "@every with a duration"),
             (zone("America/Argentina/Buenos_Aires"), ""),
             (zone("Etc/GMT+3"), ""),
             (zone("Mars/Olympus"), "timeZone must"),
@@ -142,7 +144,8 @@ fn a_bad_schedule_is_refused_or_named_in_status() {
             (zone("Local"), "timeZone must"),
             (json!({"retention": {}}), "count or maxAge"),
             (json!({"retention": {"count": 0}}), "retention.count"),
-            (json!({"retention": {"maxAge": "30d"}}), "720h"),
+            (json!({"retention": {"maxAge": "30d"}}), ""),
+            (json!({"retention": {"maxAge": "0w"}}), "such as 30d"),
             (
                 json!({"failedBackupsHistoryLimit": -1}),
                 "failedBackupsHistoryLimit",
@@ -178,7 +181,7 @@ fn a_bad_schedule_is_refused_or_named_in_status() {
     });
 }
 
-/// The API server's verdict on a CronJob is the reference.
+/// The API server's verdict on a CronJob is the reference, but for days and weeks after `@every`.
 #[test]
 fn a_schedule_takes_the_lines_that_a_cron_job_takes() {
     let lines = "*/5 1-3,22 ? JAN-mar mon,FRI|5/15 */23 31 12 0-6/2|007 +1 10,20,30 * ?| 0\t0  1 1 * \
@@ -186,7 +189,7 @@ fn a_schedule_takes_the_lines_that_a_cron_job_takes() {
         |60 * * * *|* * 0 * *|* * 32 * *|* * * 0 *|* * * 13 *|* * * * 7|* * * mon *|* * * * monday\
         |* * * *|* * * * * *|*/0 * * * *|*/-1 * * * *|1/2/3 * * * *|1-2-3 * * * *|/5 * * * *\
         |-1 * * * *|5-1 * * * *|* * * * sat-sun|0 0 L * *|0 0 1W * *|0 0 * * 1#2|0 0 * * 5L\
-        |H * * * *|@reboot|@DAILY|@daily 5|@every|@every 5|@every 1w|TZ=UTC * * * * *";
+        |H * * * *|@reboot|@DAILY|@daily 5|@every|@every 5|TZ=UTC * * * * *";
     e2e::shared(async |test| {
         let dry = PostParams {
             dry_run: true,

@@ -1,5 +1,6 @@
 //! EtcdBackups and their schedules.
 
+mod buckets;
 mod faults;
 mod input;
 mod once;
