@@ -86,15 +86,6 @@ fn bad_fields_are_refused() {
             (json!({"version": "3.7.0"}), &["version", "3.7.1"]),
             (json!({"version": "3.4.37"}), &["version", "3.5"]),
             (json!({"version": "v3.6.17"}), &["version", "three numbers"]),
-            (json!({"version": 3.6}), &["version", "such as 3.6.17"]),
-            (
-                json!({"deadMemberTimeout": 600}),
-                &["deadMemberTimeout", "with its unit"],
-            ),
-            (
-                json!({"resources": {"requests": {"cpu": 0.5}}}),
-                &["cpu", "500m"],
-            ),
             (json!({"version": "3.6"}), &["version", "such as 3.6.17"]),
             (json!({"version": "3.6.17-rc"}), &["version"]),
             (
@@ -211,6 +202,22 @@ fn edits_that_cannot_be_carried_out_are_refused() {
                     .is_err_and(|it| it.to_string().contains("1 to 9")),
                 "{scaled:?}"
             );
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_number_in_place_of_text_is_told_what_to_write() {
+    e2e::shared(async |test| {
+        for (spec, words) in [
+            (json!({"version": 3.6}), "three numbers, such as 3.6.17"),
+            (json!({"deadMemberTimeout": 600}), "with its unit"),
+            (json!({"resources": {"requests": {"cpu": 0.5}}}), "500m"),
+        ] {
+            let refusal = test.apply(test.cluster("demo").manifest(spec)).await.err();
+            let refusal = refusal.context("it was accepted")?.to_string();
+            ensure!(refusal.contains(words), "{refusal}");
         }
         Ok(())
     });
