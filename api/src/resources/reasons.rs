@@ -94,7 +94,9 @@ reasons! {
     BackupReason:
     FINE => Succeeded Scheduled AsExpected Suspended;
     // The time counts from when the controller first saw the backup.
-    minutes(60) => Starting Running;
+    minutes(60) => Starting;
+    // `store.timeout` ends it.
+    minutes(24 * 60) => Running;
     minutes(2) => ClusterUnavailable RequestFailed;
     // It cannot start, or it has failed.
     NEEDS_PERSON => ClusterNotFound Hibernated TemplateRefused SecretNotFound ClaimNotFound

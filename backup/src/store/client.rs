@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, Checksum};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::local::LocalFileSystem;
@@ -76,8 +76,7 @@ fn s3(bucket: &str, options: &StoreOptions, files: Option<Credentials>) -> Resul
     let builder = builder
         .with_bucket_name(bucket)
         .with_virtual_hosted_style_request(in_host)
-        // A bucket with Object Lock refuses an upload that has none.
-        .with_checksum_algorithm(Checksum::SHA256)
+        .with_http_connector(super::content_md5::Connector)
         // Deleting in bulk takes a checksum header, on which S3's imitations disagree.
         .with_config(AmazonS3ConfigKey::DisableBulkDelete, "true")
         .with_client_options(http(options, endpoint.as_ref())?)

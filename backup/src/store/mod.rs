@@ -1,6 +1,7 @@
 //! Where backups are kept: S3, Google Cloud Storage, Azure Blob Storage or a directory.
 
 mod client;
+mod content_md5;
 mod credentials;
 mod explain;
 mod location;

@@ -72,7 +72,7 @@ fn a_pod_that_replaces_another_gets_its_own_time_to_start() {
         HOUR,
         at(0),
     );
-    let stuck = || job(Outcome::Running(Some("no node".into())), Some(at(30)));
+    let stuck = || job(Outcome::Stuck("no node".into()), Some(at(30)));
     assert_eq!(
         state(&progress::next(&running, stuck(), HOUR, at(35))),
         (Phase::Running, "PodWaiting")

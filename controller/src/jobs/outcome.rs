@@ -20,6 +20,8 @@ const JOB_UID: &str = "batch.kubernetes.io/controller-uid";
 const LAG: SignedDuration = SignedDuration::from_secs(15);
 /// A pod that takes longer than this to start is waiting for something.
 const USUAL_START: SignedDuration = SignedDuration::from_secs(30);
+/// The same while Kubernetes says that it is at work, as on pulling an image.
+const SLOW_START: SignedDuration = SignedDuration::from_mins(2);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -36,12 +38,34 @@ pub enum Outcome {
 /// It depends on the clock too, so ask again every few seconds until it has ended.
 pub async fn outcome(scope: Scope<'_>, job: &Job) -> Outcome {
     let pods = pods_of(scope.cache, job);
-    match judge(job, &pods, scope.now) {
-        Outcome::Stuck(text) => {
-            let cause = cause(scope, job, pods.last().map(Arc::as_ref)).await;
-            Outcome::Stuck(with_cause(&text, cause.as_ref().map(|it| &*it.text)))
+    let (verdict, last) = (judge(job, &pods, scope.now), pods.last().map(Arc::as_ref));
+    let is_over = last.is_none_or(|pod| death(pod).is_some() || pods::is_terminating(pod));
+    let cause = match &verdict {
+        Outcome::Stuck(_) => cause(scope, job, last).await,
+        Outcome::Running(Some(_)) if is_over => cause(scope, job, None).await,
+        _ => None,
+    };
+    in_light_of(verdict, cause, last.map(|pod| age(pod, scope.now)))
+}
+
+/// Kubernetes' events tell a slow start from a stuck one, and that no further pod can be made.
+pub(super) fn in_light_of(
+    verdict: Outcome,
+    cause: Option<Cause>,
+    age: Option<SignedDuration>,
+) -> Outcome {
+    match (verdict, cause) {
+        (Outcome::Running(Some(_)), Some(cause)) if cause.is_warning => {
+            Outcome::Stuck(format!("its pod cannot be replaced: {}", cause.text))
         }
-        other => other,
+        (Outcome::Stuck(text), Some(cause)) => {
+            let text = with_cause(&text, Some(&cause.text));
+            match !cause.is_warning && age.is_some_and(|it| it < SLOW_START) {
+                true => Outcome::Running(Some(text)),
+                false => Outcome::Stuck(text),
+            }
+        }
+        (verdict, _) => verdict,
     }
 }
 

@@ -271,3 +271,23 @@ fn what_keeps_a_pod_from_running_is_named() {
         );
     }
 }
+
+#[test]
+fn events_tell_a_slow_start_from_a_stuck_one_and_from_a_refused_replacement() {
+    let is_stuck = |verdict: &Outcome, is_warning, seconds| {
+        let cause = crate::runtime::causes::Cause {
+            text: "why".into(),
+            is_warning,
+        };
+        let age = Some(jiff::SignedDuration::from_secs(seconds));
+        matches!(super::outcome::in_light_of(verdict.clone(), Some(cause), age), Outcome::Stuck(it) if it.ends_with("why"))
+    };
+    let (late, lost) = (
+        Outcome::Stuck("late".into()),
+        Outcome::Running(Some("lost".into())),
+    );
+    assert!(
+        !is_stuck(&late, false, 40) && is_stuck(&late, false, 130) && is_stuck(&late, true, 40)
+    );
+    assert!(!is_stuck(&lost, false, 130) && is_stuck(&lost, true, 40));
+}

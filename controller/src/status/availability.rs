@@ -159,6 +159,7 @@ fn is_held_up(seen: &Seen<'_>, members: &[Member], pin: ClusterId) -> bool {
                 has(&[Starting, NoQuorum, Terminating, DiskFull, OutOfMemory])
             }
             Some(_) => false,
+            None if is_kept_from_its_volume(seen, member) => false,
             // Without the nodes, there is no telling whether its volume's node is dead.
             None if has(&[Unschedulable, Terminating]) => seen.findings.nodes.is_some(),
             None => has(&[
@@ -175,6 +176,16 @@ fn is_held_up(seen: &Seen<'_>, members: &[Member], pin: ClusterId) -> bool {
     let voters = (members.iter()).filter(|member| member.status.role != Some(Role::Learner));
     !views.any(|view| view.voters().any(|it| it.pod.is_none()))
         && voters.clone().filter(is_held).count() >= quorum(voters.count())
+}
+
+/// Its claim has had a volume, which Kubernetes cannot find, reach or mount. It may be gone.
+fn is_kept_from_its_volume(seen: &Seen<'_>, member: &Member) -> bool {
+    let claim = seen.view.claims.get(&member.pod);
+    let volume = claim.and_then(|it| it.spec.as_ref()?.volume_name.as_ref());
+    (volume.zip(member.status.message.as_ref())).is_some_and(|(volume, message)| {
+        message.contains(volume)
+            || (member.note(Reason::Unschedulable).is_some() && message.contains("volume"))
+    })
 }
 
 /// What to say if a majority of the voters has its data, and lacks only disk or memory. A recovery

@@ -109,8 +109,13 @@ pub fn notice_a_stall(seen: &Seen<'_>, status: &mut EtcdClusterStatus) {
         Some((Reason::from_word(&wait.reason)?, wait.message.clone()))
     };
     let wait = awaited(status);
-    let unchanged =
-        (seen.before.last_progress_time.clone()).filter(|_| awaited(seen.before) == wait);
+    // A volume's driver may word the same failure differently each time.
+    let gist = |(reason, message): (Reason, String)| match reason {
+        Reason::GrowingVolumes => (reason, message.split(';').take(1).collect()),
+        _ => (reason, message),
+    };
+    let is_unchanged = awaited(seen.before).map(gist) == wait.clone().map(gist);
+    let unchanged = (seen.before.last_progress_time.clone()).filter(|_| is_unchanged);
     let since = unchanged.unwrap_or_else(|| seen.time());
     status.last_progress_time = wait.is_some().then(|| since.clone());
     if let Some((reason, message)) = wait

@@ -448,6 +448,10 @@ fn a_majority_that_lacks_only_disk_or_memory_is_not_told_to_recover() {
     let message = world.message("Available");
     assert!(message.contains("full in demo-0 and etcd is out of memory in demo-1"));
     assert!(!message.contains("recover"), "{message}");
+    world.pod(
+        2,
+        json!({"status": {"containerStatuses": [{"name": "etcd", "state": {"running": {}}, "image": "", "imageID": "", "ready": false, "restartCount": 0}]}}),
+    );
     world.wipe(1);
     world.look();
     assert!(world.message("Available").contains("etcd recover"));
@@ -496,6 +500,16 @@ fn pods_that_are_refused_or_cut_off_are_no_case_for_a_restore() {
     let message = world.message("Degraded");
     assert!(message.contains("exceeded quota: small") && !message.contains("restore"));
     assert_eq!(world.status.last_resort, None);
+
+    // Volumes that cannot be attached may be gone.
+    for pod in Ordinal::below(3) {
+        let claim = from_value(json!({"spec": {"volumeName": "pv-7"}})).unwrap();
+        world.view.claims.insert(pod, Arc::new(claim));
+        world.pod(pod.0, json!({}));
+    }
+    (world.causes.values_mut()).for_each(|it| it.text = "Attach failed for volume pv-7".into());
+    world.look();
+    assert_eq!(world.status.last_resort, Some(api::SourceType::Backup));
 }
 
 #[test]
