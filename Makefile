@@ -3,7 +3,7 @@
 REGISTRY ?= localhost
 export REGISTRY PROFILE
 
-.PHONY: help images etcd-images release publish manifests check test test-long test-guest demo bench bench-lab bench-fleet bench-backup soak endurance lab reload e2e
+.PHONY: help images etcd-images release publish manifests check test test-long test-guest demo bench bench-lab bench-clients bench-fleet bench-backup soak endurance lab reload e2e
 .NOTPARALLEL:
 
 help:
@@ -36,11 +36,15 @@ given = $(filter command,$(origin $1))
 demo: ## resize a cluster under load, in the lab or in a cluster of yours [CONTEXT=.. REGISTRY=..]
 	@exec scripts/demo $(if $(call given,CONTEXT),--context "$$CONTEXT") $(if $(call given,REGISTRY),--registry "$$REGISTRY") $(ARGS)
 
-bench: ## run the three benchmarks below, in about an hour [ARGS='--rounds 5']
+bench: ## run bench-lab, bench-fleet and bench-backup, in about an hour [ARGS='--rounds 5']
 bench: bench-lab bench-fleet bench-backup
 
 bench-lab: ## measure times, throughput and the launcher at rest, in the lab [ARGS=--help]
 	@PROFILE=$(or $(PROFILE),release) scripts/with-lab bench $(ARGS)
+
+bench-clients: ## measure what the Go client sees of planned operations, and the gate's cost [ARGS=--help]
+	@scripts/tools && scripts/last-release >/dev/null
+	@PROFILE=$(or $(PROFILE),release) ETCD='3.6 3.7' scripts/with-lab bench-clients $(ARGS)
 
 bench-fleet: ## measure the controller with many clusters, without a lab [ARGS='--rounds 5 --sizes 10,100,1000']
 	@scripts/bench-fleet $(ARGS)

@@ -5,12 +5,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::clients::Absence;
 use crate::etcd::liveness;
-use crate::local::Local;
-use crate::peers::Wake;
+use crate::local::{Local, Run};
 
-/// Three failed readiness probes a second apart, and time for the Service to follow.
-const DRAIN: Duration = Duration::from_secs(5);
+/// With less data it is over in a moment, so the clients may as well stay.
+const LARGEST_WITH_CLIENTS: u64 = 16 << 20;
+/// How long etcd may take to start, or to apply what was written meanwhile.
+const SERVES_WITHIN: Duration = Duration::from_secs(600);
 /// A defragmentation that failed would fail again, and each try takes the member out of service.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(600);
 
@@ -43,31 +45,21 @@ pub async fn begin(local: &Arc<Local>, compacted: Option<i64>) -> Result<bool> {
     Ok(true)
 }
 
-async fn defragment(local: &Local, compacted: Option<i64>) -> Result<()> {
-    let run = local.running().context("etcd is not running")?;
-    let alone = run.api.members().await?.voters().count() == 1;
-    if !alone {
-        tokio::time::sleep(DRAIN).await;
-        let health = local.health().await;
-        ensure!(!health.leads(), "this member has become the leader");
-        // A drain may have been let through before this pod turned unready.
-        let list = health.list.context("the cluster has no quorum")?;
-        let others = list
-            .voters()
-            .filter(|voter| voter.pod != Some(local.names.me));
-        let pods = local
-            .peers
-            .survey(others.clone().filter_map(|voter| voter.pod), Wake::Nobody)
-            .await
-            .pods();
-        ensure!(
-            others.clone().all(|voter| list.is_healthy(voter, &pods)),
-            "another member is out of service"
-        );
-        ensure!(
-            !liveness::sends_a_snapshot().await?,
-            "a snapshot is being read"
-        );
+async fn defragment(local: &Arc<Local>, compacted: Option<i64>) -> Result<()> {
+    let mut run = local.running().context("etcd is not running")?;
+    let absence = match run.api.members().await?.voters().count() {
+        1 => None,
+        _ => Some(Absence::begin(local).await?),
+    };
+    if let Some(absence) = &absence {
+        let is_read = liveness::sends_a_snapshot;
+        ensure!(!is_read().await?, "a snapshot is being read");
+        if run.api.status().await?.bytes_in_use > LARGEST_WITH_CLIENTS
+            && absence.send_clients_away(&run).await?
+        {
+            run = serving(local).await?;
+            ensure!(!is_read().await?, "a snapshot is being read");
+        }
     }
     let started = Instant::now();
     if let Err(cause) = run.api.defragment().await {
@@ -77,5 +69,15 @@ async fn defragment(local: &Local, compacted: Option<i64>) -> Result<()> {
     }
     tracing::info!(took = ?started.elapsed(), "defragmented");
     local.defragmentation.send_modify(|it| it.after = compacted);
-    Ok(())
+    serving(local).await.map(drop)
+}
+
+async fn serving(local: &Local) -> Result<Arc<Run>> {
+    let caught_up = async {
+        while local.health().await.list.is_none() {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    (tokio::time::timeout(SERVES_WITHIN, caught_up).await).context("etcd does not serve")?;
+    local.running().context("etcd is not running")
 }

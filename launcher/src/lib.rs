@@ -1,19 +1,23 @@
 //! The entrypoint of an etcd pod. It observes, asks `membership` what to do, and does it.
 //!
-//! Five tasks share one `Local`: the supervisor runs etcd, the steward changes membership while this
-//! etcd leads, `discovery` follows the peers' addresses, `raft_log` bounds the log, and the servers
-//! answer probes and requests for the report. Each publishes its own state there.
+//! Six tasks share one `Local`: the supervisor runs etcd, the steward changes membership while this
+//! etcd leads, `discovery` follows the peers' addresses, `raft_log` bounds the log, `clients::stalls`
+//! disconnects clients that are not served, and the servers answer probes and requests for the report.
+//! Each publishes its own state there.
 
 pub mod archive;
 pub mod cli;
 pub mod netconf;
 pub mod volume;
 
+mod clients;
 mod comparison;
 mod defragment;
 mod discovery;
 mod etcd;
 mod found;
+mod gate;
+mod handover;
 mod install;
 mod local;
 mod metrics;
@@ -31,6 +35,7 @@ mod run;
 mod runtime;
 mod secrets;
 mod shutdown;
+mod sockets;
 mod steward;
 mod supervisor;
 mod sync;

@@ -55,6 +55,10 @@ pub struct RunOptions {
     #[arg(long, value_name = "DIR")]
     pub auth: Option<PathBuf>,
 
+    /// Relay the clients' connections to etcd, so that their requests can wait while the leader changes.
+    #[arg(long)]
+    pub client_gate: bool,
+
     /// Take over the data of an etcd that ran on this volume without the launcher.
     #[arg(long)]
     pub move_in: bool,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use membership::probes;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::local::Local;
+use crate::local::{Local, Service};
 
 /// The kubelet asks each second. Until the pod has first been ready, the answer is put off for
 /// most of that time, so that the pod turns ready when its member does and not at the next probe.
@@ -39,9 +39,11 @@ fn is_new(local: &Local) -> bool {
 
 async fn look(local: &Local) -> Result<(), String> {
     let health = local.health().await;
-    let is_alone = (health.list.as_ref()).is_some_and(|list| list.voters().count() == 1);
-    if local.defragmentation.borrow().is_running && !is_alone {
-        return Err("etcd is being defragmented".into());
+    if *local.service.borrow() != Service::In {
+        return Err(match local.defragmentation.borrow().is_running {
+            true => "etcd is being defragmented".into(),
+            false => "the member is about to be removed".into(),
+        });
     }
     if local.running().is_some_and(|run| run.is_disputed) {
         return Err("its data differs from a peer's, and no majority has borne it out".into());

@@ -1,5 +1,6 @@
 //! The launcher's two HTTP servers: probes and metrics in the clear, and reports under peer TLS.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
@@ -10,14 +11,14 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
-use membership::{ClusterId, MemberList, Report, SEED, probes};
+use membership::{ClusterId, MemberId, MemberList, Ordinal, Report, SEED, probes};
 use serde::Deserialize;
 
 use crate::etcd::liveness;
 use crate::local::Local;
 use crate::peers::Wake;
-use crate::readiness;
 use crate::restore::receive;
+use crate::{clients, handover, readiness};
 
 type Refusal = (StatusCode, String);
 
@@ -38,6 +39,9 @@ pub fn reports(local: Arc<Local>) -> Router {
         .route("/v1/report", get(report))
         .route("/v1/members", get(members))
         .route("/v1/goodbye", post(goodbye))
+        .route("/v1/connections", get(connections))
+        .route("/v1/hold", post(hold))
+        .route("/v1/leave", post(leave))
         .route("/v1/defragment", post(defragment))
         .route(crate::found::ROUTE, post(found))
         .route(receive::ROUTE, post(receive::snapshot))
@@ -120,6 +124,27 @@ async fn goodbye(State(local): State<Arc<Local>>, Query(goodbye): Query<Goodbye>
         local.peers.take_goodbye(pod, goodbye.instance);
     }
     StatusCode::NO_CONTENT
+}
+
+async fn connections(State(local): State<Arc<Local>>) -> Json<BTreeSet<Ordinal>> {
+    Json(handover::connections(&local))
+}
+
+#[derive(Deserialize)]
+struct Hold {
+    leader: MemberId,
+}
+
+async fn hold(State(local): State<Arc<Local>>, Query(hold): Query<Hold>) -> StatusCode {
+    handover::hold(&local, hold.leader).await;
+    StatusCode::NO_CONTENT
+}
+
+async fn leave(State(local): State<Arc<Local>>) -> Result<StatusCode, Refusal> {
+    // Once it has begun to stop etcd, it must go on whatever becomes of the caller.
+    let left = tokio::spawn(async move { clients::leave(&local).await }).await;
+    left.map_err(unavailable)?.map_err(unavailable)?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 #[derive(Deserialize)]

@@ -1,10 +1,11 @@
 //! The `run` command: checks what no retry could cure, then starts the loops.
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
-use transport::{PROBE_PORT, REPORT_PORT, ServerTls};
+use transport::{CLIENT_PORT, PROBE_PORT, REPORT_PORT, ServerTls};
 
 use crate::etcd::{binary, flags};
 use crate::local::Local;
@@ -12,7 +13,9 @@ use crate::names::Names;
 use crate::options::RunOptions;
 use crate::peers::Peers;
 use crate::secrets::Secrets;
-use crate::{discovery, move_in, raft_log, routes, runtime, shutdown, steward, supervisor};
+use crate::{
+    clients, discovery, gate, move_in, raft_log, routes, runtime, shutdown, steward, supervisor,
+};
 
 pub fn run(options: RunOptions) -> Result<()> {
     runtime::block_on(serve(options))
@@ -43,8 +46,19 @@ async fn serve(options: RunOptions) -> Result<()> {
         routes::reports(local.clone()),
         report_tls,
     ));
+    let (gate_fails, mut gate_failure) = tokio::sync::mpsc::unbounded_channel();
+    if let Some(gate) = local.gate.clone() {
+        let (listener, local) = (listen(CLIENT_PORT)?.into_std()?, local.clone());
+        std::thread::Builder::new().spawn(move || {
+            let etcd = (Ipv4Addr::LOCALHOST, gate::ETCD_PORT).into();
+            let Err(cause) = gate.relay(&listener, etcd, |caller| clients::judge(&local, caller));
+            gate_fails.send(cause)
+        })?;
+    }
 
     let outcome = tokio::select! {
+        Some(cause) = gate_failure.recv() => Err(cause).context("the gate has failed"),
+        never = clients::stalls::watch(&local) => match never {},
         fatal = supervisor::supervise(&local) => Err(fatal),
         never = steward::keep(&local) => match never {},
         never = raft_log::keep(&local) => match never {},

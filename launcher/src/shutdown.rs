@@ -1,63 +1,76 @@
-//! Stopping the pod: turn unready, pass leadership on, stop etcd. Membership does not change.
+//! Stopping the pod: pass leadership on, serve until the Service has let go, stop etcd. Membership
+//! does not change.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use futures::StreamExt;
-use futures::stream::FuturesUnordered;
-use membership::{MemberId, Pods, steward};
+use anyhow::Result;
+use membership::{Member, Pods};
+use tokio::time::timeout;
 
 use crate::local::{Local, Run};
 use crate::peers::Wake;
+use crate::{clients, handover};
 
-const HANDOVER_DEADLINE: Duration = Duration::from_secs(5);
+/// With etcd's own stop, it fits into a pod's default grace period of 30 s.
+const DEADLINE: Duration = Duration::from_secs(15);
+/// A peer that is slower than this is not waited for, since the grace period may be short.
+const REPORT_DEADLINE: Duration = Duration::from_millis(1500);
 
-pub async fn stop(local: &Local) {
+pub async fn stop(local: &Arc<Local>) {
     local.is_stopping.send_replace(true);
     tokio::join!(stop_etcd(local), local.peers.say_goodbye(&local.instance));
 }
 
-async fn stop_etcd(local: &Local) {
+async fn stop_etcd(local: &Arc<Local>) {
     let Some(run) = local.running() else { return };
-    // etcd would hand over too, but only after draining its clients for up to 7 s.
-    match tokio::time::timeout(HANDOVER_DEADLINE, hand_over(local, &run)).await {
-        Ok(Ok(None)) => {}
-        Ok(Ok(Some(to))) => tracing::info!(%to, "handed leadership over"),
-        Ok(Err(cause)) => tracing::warn!(cause = format!("{cause:#}"), "stopping as the leader"),
-        Err(_) => tracing::warn!(cause = "the handover timed out", "stopping as the leader"),
+    let list = local.health().await.list;
+    if list.as_ref().is_some_and(|list| list.voters().count() > 1) {
+        let prepare = async {
+            let service = clients::until_none_arrive(clients::SERVICE_LAG);
+            // etcd would hand over too, but only after draining its clients for up to 7 s.
+            let (first, ()) = tokio::join!(hand_over(local, &run), service);
+            // Leadership may have come to it meanwhile.
+            first.or(hand_over(local, &run).await)
+        };
+        let outcome = timeout(DEADLINE, prepare).await.map_err(Into::into);
+        if let Err(cause) = outcome.flatten() {
+            tracing::warn!(cause = format!("{cause:#}"), "stopping as the leader");
+        }
     }
-    run.process.stop().await;
+    match list {
+        Some(_) => clients::stop_etcd(&run).await,
+        None => run.process.stop().await,
+    }
     tracing::info!("etcd has stopped");
 }
 
-async fn hand_over(local: &Local, run: &Run) -> Result<Option<MemberId>> {
+async fn hand_over(local: &Arc<Local>, run: &Run) -> Result<()> {
     let health = local.health().await;
     let (true, Some(me), Some(list)) = (health.leads(), health.member(), local.home_list(&health))
     else {
-        return Ok(None);
+        return Ok(());
     };
-    let mut others: Vec<_> = list
-        .voters()
-        .filter(|voter| voter.id != me)
-        .filter_map(|voter| voter.pod)
+    let others = (list.voters().filter_map(|voter| voter.pod)).filter(|pod| *pod != local.names.me);
+    let ask = async |pod| {
+        let report = timeout(REPORT_DEADLINE, local.peers.report(pod, Wake::Nobody)).await;
+        Some((pod, report.ok()?.ok()?))
+    };
+    let reports = futures::future::join_all(others.map(ask)).await;
+    let reports = reports.iter().flatten();
+    let pods: Pods = reports
+        .clone()
+        .map(|(pod, it)| (*pod, it.pod.clone()))
         .collect();
-    if others.is_empty() {
-        return Ok(None);
-    }
-    others.sort();
-    let mut answers: FuturesUnordered<_> = others
-        .iter()
-        .map(|&pod| async move { (pod, local.peers.report(pod, Wake::Nobody).await) })
-        .collect();
-    let mut pods = Pods::new();
-    while let Some((pod, answer)) = answers.next().await {
-        pods.extend(answer.ok().map(|report| (pod, report.pod)));
-        // The lowest pod is the first choice, so a healthy answer from it ends the wait.
-        if pods.get(&others[0]).is_some_and(|lowest| lowest.serves()) {
-            break;
-        }
-    }
-    let to = steward::successor(me, list, &pods).context("no other voter is healthy")?;
-    run.api.move_leader(to).await?;
-    Ok(Some(to))
+    let is_busy = |voter: &Member| {
+        let mut own = reports.clone().filter(|(pod, _)| voter.pod == Some(*pod));
+        own.any(|(_, it)| it.details.store.is_some_and(|store| store.defragmenting))
+    };
+    // The lowest pod is the last to go in a shrink.
+    let mut choices: Vec<_> = list.healthy_voters(&pods).collect();
+    choices.sort_by_key(|voter| (is_busy(voter), voter.pod));
+    let choices: Vec<_> = choices.iter().map(|voter| voter.id).collect();
+    let to = handover::to(local, run, (me, list, &pods), &choices).await?;
+    tracing::info!(%to, "handed leadership over");
+    Ok(())
 }

@@ -4,7 +4,7 @@
 //!
 //! | Actor | Rule |
 //! |---|---|
-//! | every launcher | [`start`], [`probes`] |
+//! | every launcher | [`start`], [`probes`], [`clients`] |
 //! | the launcher beside the leader | [`steward`], [`alarms`], [`upkeep`] |
 //! | the controller | [`size`], [`dead_member`], [`rollout`], [`stopping`], [`restore`] |
 
@@ -23,6 +23,7 @@ mod store;
 mod version;
 
 pub mod alarms;
+pub mod clients;
 pub mod dead_member;
 pub mod downgrade;
 pub mod hashes;

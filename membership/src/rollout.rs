@@ -20,6 +20,8 @@ pub struct PodFacts {
     pub failing: bool,
     /// Its node is down or gone, so it can neither terminate nor come up.
     pub stranded: bool,
+    /// It has started so lately that a DNS cache may still have another address for its name.
+    pub is_new_to_dns: bool,
 }
 
 /// The fields are in the order in which they must be read.
@@ -64,6 +66,10 @@ pub enum Wait {
     Resizing,
     #[error("not replacing pod {pod}, whose data would go with it: {hold}")]
     CostsData { pod: Ordinal, hold: Hold },
+    #[error(
+        "waiting for dnsCacheTime to pass, so that clients that dial the members by name keep one"
+    )]
+    Dns,
     #[error("waiting for the StatefulSet to take the new pod template")]
     Template,
     #[error("waiting for pod {0}, which holds a restore's new data")]
@@ -148,6 +154,11 @@ impl Rules {
             .ok_or(Wait::Settled)?;
         self.may_stop(Stop::Pod(pod), &seen.storage())
             .map_err(|hold| Wait::CostsData { pod, hold })?;
+        let mut others = stays.filter(|other| *other != pod).peekable();
+        let is_new = |other| seen.facts.get(&other).is_some_and(|it| it.is_new_to_dns);
+        if others.peek().is_some() && others.all(is_new) {
+            return Err(Wait::Dns);
+        }
         Ok(Step::Evict(pod))
     }
 

@@ -132,8 +132,12 @@ impl Test {
         self.create_named("demo", spec).await
     }
 
-    /// Creates an EtcdCluster, and does not wait.
-    pub async fn create_named(&self, name: &str, spec: Value) -> Result<Cluster> {
+    /// Creates an EtcdCluster, and does not wait. Tests dial pods by address, so its rollouts do not
+    /// wait for DNS, unless `dnsCacheTime` is set or null.
+    pub async fn create_named(&self, name: &str, mut spec: Value) -> Result<Cluster> {
+        if spec.get("dnsCacheTime").is_none() {
+            spec["dnsCacheTime"] = "0s".into();
+        }
         let mut cluster = self.cluster(name);
         if spec["tls"]["client"]["mode"] == "Disabled" {
             cluster = cluster.without_tls();

@@ -159,3 +159,25 @@ async fn put(
         at: Instant::now(),
     })
 }
+
+impl Cluster {
+    /// Writes under `fill/0/` to `fill/7/`. The values are small enough that the log is compacted,
+    /// and so a joiner is sent a snapshot.
+    pub async fn fill(&self, bytes: usize) -> Result<()> {
+        const FILLERS: usize = 8;
+        let mut value = vec![0; 100_000];
+        fastrand::fill(&mut value);
+        let (client, value) = (&self.client(self.leader().await?).await?, &value);
+        let fillers = (0..FILLERS).map(|filler| async move {
+            for key in 0..bytes / value.len() / FILLERS {
+                let key = format!("fill/{filler}/{key}");
+                wait("a write", async || {
+                    call(client.kv_client().put(key.as_str(), value.as_slice(), None)).await
+                })
+                .await?;
+            }
+            anyhow::Ok(())
+        });
+        futures::future::try_join_all(fillers).await.map(drop)
+    }
+}

@@ -220,13 +220,16 @@ fn resources() -> Vec<Rule> {
 }
 
 fn durations() -> Vec<Rule> {
-    let mut rules = vec![rule(
-        "spec.deadMemberTimeout",
-        format!("{} || {}", matches("self", "(?i)never"), is_span(5)),
-        format!(
-            "deadMemberTimeout must be Never, or a duration of at least 5s {UNITS}, such as 10m"
+    let mut rules = vec![
+        rule(
+            "spec.deadMemberTimeout",
+            format!("{} || {}", matches("self", "(?i)never"), is_span(5)),
+            format!(
+                "deadMemberTimeout must be Never, or a duration of at least 5s {UNITS}, such as 10m"
+            ),
         ),
-    )];
+        lasts("spec.dnsCacheTime", 0, "30s"),
+    ];
     rules.extend(
         [
             ("caLifetime", 30),

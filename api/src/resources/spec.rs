@@ -81,6 +81,12 @@ pub struct EtcdClusterSpec {
     /// controller runs with --allow-external-ips.
     #[schemars(schema_with = "free_form::service_template")]
     pub service_template: Option<Value>,
+    /// Whether clients reach etcd through a relay in the launcher, which makes their requests wait
+    /// while the leader changes, so that planned operations fail none.
+    pub client_gate: ClientGate,
+    /// How long DNS caches keep a pod's old address. A rollout waits so that one member's name always
+    /// works. 0s turns the wait off, which suits clients that use only the Service.
+    pub dns_cache_time: Span,
     /// Automatic maintenance: defragmentation, and clearing NOSPACE alarms.
     pub upkeep: Upkeep,
     /// Stop all pods. The members and their data stay.
@@ -109,11 +115,20 @@ impl Default for EtcdClusterSpec {
             config: BTreeMap::new(),
             pod_template: None,
             service_template: None,
+            client_gate: ClientGate::default(),
+            dns_cache_time: Span("30s".into()),
             upkeep: Upkeep::default(),
             hibernate: false,
             paused: false,
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ClientGate {
+    #[default]
+    Disabled,
+    Enabled,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -1,9 +1,10 @@
 //! Carries out the rollout rule.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use api::Reason;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use membership::rollout::{Observation, PodFacts, Step, Wait};
@@ -16,6 +17,9 @@ use crate::render::WantedPods;
 use crate::runtime::calls::Error;
 use crate::runtime::{Event, Note, Outcome, Scope};
 use crate::{pods, tls};
+
+/// From a container's start, which is given in whole seconds, until cluster DNS has the pod's address.
+const DNS_LAG: Duration = Duration::from_secs(2);
 
 /// What the earlier steps have found.
 #[derive(Clone, Copy)]
@@ -35,7 +39,7 @@ pub async fn roll_out(
     out: &mut Outcome,
 ) -> Option<Note> {
     let facts: BTreeMap<_, _> = (cluster.view.pods.iter())
-        .map(|(ordinal, pod)| (*ordinal, facts(cluster, input, *ordinal, pod)))
+        .map(|(ordinal, pod)| (*ordinal, facts(cluster, input, *ordinal, pod, scope.now)))
         .collect();
     let is_observed = cluster.view.stateful_set.as_ref().is_some_and(|set| {
         set.status.as_ref().and_then(|it| it.observed_generation) == set.metadata.generation
@@ -69,6 +73,12 @@ pub async fn roll_out(
         }
         // Status tells of the downgrade instead.
         Err(Wait::Downgrade) => return None,
+        Err(wait @ Wait::Dns) => {
+            for pod in cluster.view.pods.values() {
+                until_known_to_dns(cluster, pod, scope.now).inspect(|it| out.requeue_within(*it));
+            }
+            wait.to_string()
+        }
         Err(wait) => wait.to_string(),
         // A pod that serves nobody needs no turn.
         Ok(Step::Evict(_)) if !slots.take(cluster.uid(), false, Instant::now()) => {
@@ -112,7 +122,13 @@ pub fn name_deleted_claims(cluster: &Observed<'_>, held: Option<&str>, out: &mut
     out.problem(Reason::ClaimDeleted, message);
 }
 
-fn facts(cluster: &Observed<'_>, input: Input<'_>, ordinal: Ordinal, pod: &Pod) -> PodFacts {
+fn facts(
+    cluster: &Observed<'_>,
+    input: Input<'_>,
+    ordinal: Ordinal,
+    pod: &Pod,
+    now: Timestamp,
+) -> PodFacts {
     let (reports, leaving) = (&cluster.reports, cluster.is_leaving(pod));
     let old_trust = (input.tls.zip(reports.tls(ordinal)))
         .is_some_and(|(wanted, seen)| wanted.needs_restart(seen));
@@ -132,10 +148,20 @@ fn facts(cluster: &Observed<'_>, input: Input<'_>, ordinal: Ordinal, pod: &Pod) 
         failing: failing || needs_launcher,
         stranded: input.outages.contains_key(&ordinal),
         outdated: input.wanted_pods.outdates(pod) || old_trust || needs_launcher,
+        is_new_to_dns: until_known_to_dns(cluster, pod, now).is_some(),
         terminating: leaving,
         ready: !leaving && pods::is_ready(pod),
         has_run: pods::has_run(pod) || reports.pods.contains_key(&ordinal),
     }
+}
+
+/// For how much longer a DNS cache may lack this pod's address.
+fn until_known_to_dns(cluster: &Observed<'_>, pod: &Pod, now: Timestamp) -> Option<Duration> {
+    let cached = (cluster.spec.dns_cache_time.duration()).filter(|it| !it.is_zero())?;
+    let running = pods::etcd(pod)?.state.as_ref()?.running.as_ref()?;
+    let age = now.duration_since(running.started_at.as_ref()?.0);
+    // By the absolute age, a node whose clock is far ahead does not hold the rollout up.
+    (cached + DNS_LAG).checked_sub(age.unsigned_abs())
 }
 
 /// Returns what is now awaited.

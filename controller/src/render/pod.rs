@@ -8,7 +8,7 @@ use super::{
 };
 use crate::tls::pod_needs;
 use api::names::{ASSIGNED_IDS, LAUNCHER_IMAGE, Names, RESTARTED_AT, SETTINGS, VERSION};
-use api::{Amounts, EtcdClusterSpec, Quantity};
+use api::{Amounts, ClientGate, EtcdClusterSpec, Quantity};
 
 const ROSTER_DIR: &str = "/etc/etcd-launcher/roster";
 
@@ -32,6 +32,10 @@ impl Template<'_> {
             .launcher_image
             .as_deref()
             .unwrap_or(self.default_launcher_image)
+    }
+
+    fn has_gate(&self) -> bool {
+        self.spec.client_gate == ClientGate::Enabled
     }
 
     /// Covers the user's settings and not the rendered pod, so that a controller that renders
@@ -66,6 +70,7 @@ impl Template<'_> {
             ("flags", json!(flags)),
             ("podTemplate", json!(spec.pod_template)),
             ("sizeLimit", json!(limit)),
+            ("clientGate", json!(self.has_gate().then_some(true))),
         ];
         if let Some(settings) = settings.as_array_mut() {
             settings.extend(
@@ -131,6 +136,7 @@ impl Template<'_> {
             format!("--etcd-version={}", self.version),
         ];
         args.extend(tls.flags);
+        args.extend(self.has_gate().then(|| "--client-gate".into()));
         if !self.flags.is_empty() {
             args.push("--".into());
             args.extend(self.flags.iter().cloned());

@@ -1,6 +1,6 @@
 //! The calls that the launcher makes to one etcd, each under a deadline.
 
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -82,7 +82,7 @@ impl Api {
         key: Option<TokenKey>,
         names: &Names,
         pod: Ordinal,
-        address: IpAddr,
+        address: SocketAddr,
     ) -> Result<Api> {
         let channel = channel::open(secrets.clone(), key, address, names.fqdn(pod))?;
         let client = Client::from_channel(channel.clone(), None).await?;

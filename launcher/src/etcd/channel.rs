@@ -1,6 +1,6 @@
 //! A gRPC channel to one etcd, by address, with the certificates of the moment and a root token.
 
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -18,7 +18,7 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(2);
 pub fn open(
     secrets: Secrets,
     key: Option<TokenKey>,
-    address: IpAddr,
+    address: SocketAddr,
     name: String,
 ) -> Result<Channel> {
     // The connector does TLS itself, so tonic is told of plain HTTP.

@@ -56,6 +56,15 @@ fn scheme(tls: bool) -> &'static str {
     if tls { "https" } else { "http" }
 }
 
+/// Where etcd itself listens for clients.
+pub fn client_port(options: &RunOptions) -> u16 {
+    if options.client_gate {
+        crate::gate::ETCD_PORT
+    } else {
+        CLIENT_PORT
+    }
+}
+
 pub fn peer_url(options: &RunOptions, names: &Names, pod: Ordinal) -> String {
     format!(
         "{}://{}:{PEER_PORT}",
@@ -92,15 +101,15 @@ pub fn render(
     let mut flags = Flags::default();
     // Go listens on both IP families for 0.0.0.0.
     let clients = match check {
-        StartCheck::On | StartCheck::Cleared => "0.0.0.0",
-        StartCheck::Disputed => "127.0.0.1",
+        StartCheck::On | StartCheck::Cleared if !options.client_gate => "0.0.0.0",
+        StartCheck::On | StartCheck::Cleared | StartCheck::Disputed => "127.0.0.1",
     };
     flags
         .set("name", &name)
         .set("data-dir", data.display())
         .set(
             "listen-client-urls",
-            format!("{client}://{clients}:{CLIENT_PORT}"),
+            format!("{client}://{clients}:{}", client_port(options)),
         )
         .set("listen-peer-urls", format!("{peer}://0.0.0.0:{PEER_PORT}"))
         .set(

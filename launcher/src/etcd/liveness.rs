@@ -73,12 +73,37 @@ pub async fn applied(metrics_port: u16) -> Option<u64> {
 
 /// Whether a client, such as a backup, is reading a snapshot.
 pub async fn sends_a_snapshot() -> Result<bool, transport::Error> {
+    let [started, handled] = calls(&[r#"grpc_method="Snapshot""#]).await?;
+    Ok(started > handled)
+}
+
+/// Whether any call that is not a stream is under way.
+pub async fn has_unary_calls() -> Result<bool, transport::Error> {
+    let [started, handled] = calls(&[r#"grpc_type="unary""#]).await?;
+    Ok(started > handled)
+}
+
+/// Whether anyone has used its keys since it started.
+pub async fn has_had_clients() -> Result<bool, transport::Error> {
+    let [started, _] = calls(&[
+        "etcdserverpb.KV",
+        "etcdserverpb.Watch",
+        "etcdserverpb.Lease",
+    ])
+    .await?;
+    Ok(started > 0.0)
+}
+
+/// How many gRPC calls with one of these labels have started, and how many have ended.
+async fn calls(labels: &[&str]) -> Result<[f64; 2], transport::Error> {
     let metrics = get("/metrics").await?;
     let metrics = String::from_utf8_lossy(&metrics.body);
-    let calls = |counter: &str| -> f64 {
-        let lines = (metrics.lines())
-            .filter(|line| line.starts_with(counter) && line.contains(r#"grpc_method="Snapshot""#));
-        (lines.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok())).sum()
-    };
-    Ok(calls("grpc_server_started_total{") > calls("grpc_server_handled_total{"))
+    Ok(
+        ["grpc_server_started_total{", "grpc_server_handled_total{"].map(|counter| {
+            let lines = (metrics.lines()).filter(|line| {
+                line.starts_with(counter) && labels.iter().any(|it| line.contains(it))
+            });
+            (lines.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok())).sum()
+        }),
+    )
 }

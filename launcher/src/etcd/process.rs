@@ -85,15 +85,18 @@ impl Process {
     }
 
     pub async fn stop(&self) {
+        self.stop_after(tokio::time::sleep(STOP_GRACE)).await;
+    }
+
+    /// Sends SIGTERM, and SIGKILL once `grace` is over.
+    pub async fn stop_after(&self, grace: impl Future<Output = ()>) {
         self.asked_to_stop.store(true, Ordering::Relaxed);
         self.signal(Signal::TERM);
-        if tokio::time::timeout(STOP_GRACE, self.ended())
-            .await
-            .is_err()
-        {
-            self.signal(Signal::KILL);
-            self.ended().await;
+        tokio::select! {
+            _ = self.ended() => {}
+            () = grace => self.signal(Signal::KILL),
         }
+        self.ended().await;
     }
 
     pub fn signal(&self, signal: Signal) {

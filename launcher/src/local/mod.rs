@@ -12,8 +12,9 @@ use ring::rand::{SecureRandom, SystemRandom};
 use tokio::sync::{Notify, watch};
 
 pub use observe::Health;
-pub use state::{Diagnosis, RestoreFailure, Run};
+pub use state::{Diagnosis, RestoreFailure, Run, Service};
 
+use crate::gate::Gate;
 use crate::names::Names;
 use crate::options::RunOptions;
 use crate::peers::Peers;
@@ -32,6 +33,7 @@ pub struct Local {
     pub secrets: Secrets,
     pub disk: Disk,
     pub peers: Peers,
+    pub gate: Option<Arc<Gate>>,
     pub wake_supervisor: Notify,
     pub wake_steward: Notify,
     pub steps: state::Steps,
@@ -49,6 +51,7 @@ pub struct Local {
     /// Each written by the module of that job. The supervisor also ends a defragmentation.
     pub defragmentation: watch::Sender<state::Defragmentation>,
     pub restore_failure: watch::Sender<Option<RestoreFailure>>,
+    pub service: watch::Sender<Service>,
     pub disk_is_short: watch::Sender<bool>,
     pub told_to_found: watch::Sender<Option<Instant>>,
     pub has_been_ready: watch::Sender<bool>,
@@ -78,12 +81,14 @@ impl Local {
             secrets,
             disk: Disk::new(options.volume.clone()),
             roster: Mutex::new(RosterFile::new(options.roster.clone())),
+            gate: (options.client_gate.then(Gate::new).transpose()?).map(Arc::new),
             run: Default::default(),
             supervision: Default::default(),
             diagnosis: Default::default(),
             stewardship: Default::default(),
             defragmentation: Default::default(),
             restore_failure: Default::default(),
+            service: Default::default(),
             disk_is_short: Default::default(),
             told_to_found: Default::default(),
             has_been_ready: Default::default(),

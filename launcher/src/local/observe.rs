@@ -214,16 +214,16 @@ impl Local {
     }
 
     fn store(&self, health: &Health) -> Option<Store> {
-        let (run, disk_free) = (self.running()?, self.disk.free_bytes().ok()?);
+        let (run, disk_free) = (self.running(), self.disk.free_bytes().ok()?);
         let defragmentation = self.defragmentation.borrow();
-        // etcd does not answer while it defragments.
-        let sizes = match &health.status {
-            Some(status) => sizes(status, &run),
+        // etcd does not answer while it defragments, and may be restarted first.
+        let sizes = match health.status.as_ref().zip(run.as_ref()) {
+            Some((status, run)) => sizes(status, run),
             None if defragmentation.is_running => Store::default(),
             None => return None,
         };
         Some(Store {
-            quota: run.quota,
+            quota: run.map_or(0, |run| run.quota),
             disk_free,
             disk_is_short: *self.disk_is_short.borrow(),
             defragmenting: defragmentation.is_running,

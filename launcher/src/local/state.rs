@@ -59,6 +59,17 @@ pub struct Stewardship {
     pub upkeep_blocked: Option<String>,
 }
 
+/// Whether the pod has left the client Service on purpose.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Service {
+    #[default]
+    In,
+    /// It is not ready, and still takes the clients that come.
+    Leaving,
+    /// The gate, if there is one, refuses clients.
+    Closed,
+}
+
 #[derive(Default)]
 pub struct Defragmentation {
     pub is_running: bool,

@@ -1,5 +1,6 @@
 //! Requests to a peer whose address is known.
 
+use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use futures::future::{join_all, select_ok};
 use http::StatusCode;
 use membership::hashes::Hash;
-use membership::{MemberList, Ordinal};
+use membership::{MemberId, MemberList, Ordinal};
 use serde::Deserialize;
 use transport::{PEER_PORT, REPORT_PORT, Target};
 
@@ -15,6 +16,7 @@ use super::{DEADLINE, Peers};
 use crate::etcd::api::{JsonMember, SCAN_DEADLINE};
 
 const GOODBYE_DEADLINE: Duration = Duration::from_millis(300);
+const LEAVE_DEADLINE: Duration = Duration::from_secs(22);
 
 impl Peers {
     /// A linearizable member list, from the first of `pods` that gives one.
@@ -112,14 +114,39 @@ impl Peers {
         join_all(calls).await;
     }
 
+    /// The pods that this one's etcd has dialled.
+    pub async fn connections(&self, pod: Ordinal) -> Result<BTreeSet<Ordinal>> {
+        let target = self.target(pod, self.address(pod)?, REPORT_PORT)?;
+        Ok(transport::get_json(&target, "/v1/connections", Duration::from_secs(1)).await?)
+    }
+
+    pub async fn ask_to_hold(
+        &self,
+        pod: Ordinal,
+        leader: MemberId,
+        deadline: Duration,
+    ) -> Result<()> {
+        self.ask(pod, &format!("/v1/hold?leader={leader}"), deadline)
+            .await
+            .map(drop)
+    }
+
+    pub async fn ask_to_leave(&self, pod: Ordinal) -> Result<()> {
+        self.ask(pod, "/v1/leave", LEAVE_DEADLINE).await.map(drop)
+    }
+
     /// False if the pod puts it off.
     pub async fn ask_to_defragment(&self, pod: Ordinal, compacted: Option<i64>) -> Result<bool> {
-        let target = self.target(pod, self.address(pod)?, REPORT_PORT)?;
         let query = compacted
             .map(|revision| format!("?compacted={revision}"))
             .unwrap_or_default();
-        let response =
-            transport::post(&target, &format!("/v1/defragment{query}"), DEADLINE).await?;
+        self.ask(pod, &format!("/v1/defragment{query}"), DEADLINE)
+            .await
+    }
+
+    async fn ask(&self, pod: Ordinal, path: &str, deadline: Duration) -> Result<bool> {
+        let target = self.target(pod, self.address(pod)?, REPORT_PORT)?;
+        let response = transport::post(&target, path, deadline).await?;
         ensure!(
             response.status.is_success() || response.status == StatusCode::CONFLICT,
             "{:.200}",

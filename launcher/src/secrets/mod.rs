@@ -3,7 +3,7 @@
 
 mod token;
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -56,8 +56,7 @@ impl Secrets {
         })
     }
 
-    pub fn client_target(&self, address: IpAddr, name: String) -> Result<Target> {
-        let address = SocketAddr::new(address, transport::CLIENT_PORT);
+    pub fn client_target(&self, address: SocketAddr, name: String) -> Result<Target> {
         Ok(Target {
             address,
             name,

@@ -13,14 +13,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use membership::alarms::{self, AlarmKind};
 use membership::downgrade::Versions;
-use membership::steward::{Observation, Step, Wait};
+use membership::steward::{Observation, Removal, Step, Wait};
 use membership::upkeep::{Wait as UpkeepWait, disks_are_short};
-use membership::{MemberList, Ordinal, Pods, Rules, Version};
+use membership::{MemberId, Ordinal, Pods, Rules, Version};
 
+use crate::clients::AWAITS_REMOVAL;
 use crate::comparison::{Comparer, set_alarms};
 use crate::etcd::api::{Api, Status};
 use crate::etcd::error::Kind;
 use crate::etcd::flags;
+use crate::handover;
 use crate::local::{Local, Run};
 use crate::pace::{Pace, Woken, sleep_or_wake};
 use crate::peers::Wake;
@@ -51,6 +53,8 @@ struct Steward {
     /// The last round took a step, which a waiting pod will want to hear of.
     took_a_step: bool,
     padded_at: Option<Instant>,
+    /// The last member that was asked to send its clients away.
+    left: Option<(MemberId, Instant)>,
 }
 
 enum Outcome {
@@ -236,7 +240,10 @@ impl Steward {
             );
             return Ok(Outcome::Took);
         }
-        take(local, &run, step, list, &pods)
+        if self.lets_clients_leave(local, step, &seen).await {
+            return Ok(Outcome::Took);
+        }
+        take(local, &run, step, &seen)
             .await
             .with_context(|| format!("cannot {step} yet"))?;
         tracing::info!(%step, "the steward took a step");
@@ -245,6 +252,40 @@ impl Steward {
         self.joins.record(step, list, now);
         self.took_a_step = true;
         Ok(Outcome::Took)
+    }
+
+    /// Gives a surplus voter time to send its clients away, once. True if that has outdated `seen`.
+    async fn lets_clients_leave(
+        &mut self,
+        local: &Local,
+        step: Step,
+        seen: &Observation<'_>,
+    ) -> bool {
+        let Step::Remove {
+            member,
+            why: Removal::Surplus,
+        } = step
+        else {
+            return false;
+        };
+        let voter = seen
+            .list
+            .healthy_voters(seen.pods)
+            .find(|it| it.id == member);
+        let has_left =
+            (self.left).is_some_and(|(id, at)| id == member && at.elapsed() < AWAITS_REMOVAL);
+        let Some(pod) = voter.and_then(|it| it.pod).filter(|_| !has_left) else {
+            return false;
+        };
+        let waiting = format!("waiting for the clients of pod {pod} to move to other members");
+        local
+            .stewardship
+            .send_modify(|it| it.waiting = Some(waiting));
+        if let Err(cause) = local.peers.ask_to_leave(pod).await {
+            tracing::info!(cause = format!("{cause:#}"), %pod, "its clients have not left");
+        }
+        self.left = Some((member, Instant::now()));
+        true
     }
 
     fn should_compare(&mut self, verdict: Result<Step, Wait>, status: &Status) -> bool {
@@ -258,7 +299,8 @@ impl Steward {
     }
 }
 
-async fn take(local: &Local, run: &Run, step: Step, list: &MemberList, pods: &Pods) -> Result<()> {
+async fn take(local: &Arc<Local>, run: &Run, step: Step, seen: &Observation<'_>) -> Result<()> {
+    let Observation { me, list, pods, .. } = *seen;
     let change = async |api: &Api| match step {
         Step::Remove { member, .. } => api.remove(member).await,
         Step::Promote(member) => api.promote(member).await,
@@ -266,7 +308,9 @@ async fn take(local: &Local, run: &Run, step: Step, list: &MemberList, pods: &Po
             api.add_learner(&flags::peer_url(&local.options, &local.names, pod))
                 .await
         }
-        Step::HandOver { to } => api.move_leader(to).await,
+        Step::HandOver { to } => handover::to(local, run, (me, list, pods), &[to])
+            .await
+            .map(drop),
         Step::Downgrade(call) => api.downgrade(call).await,
     };
     let refusal = match change(&run.api).await {
@@ -294,7 +338,7 @@ async fn take(local: &Local, run: &Run, step: Step, list: &MemberList, pods: &Po
 }
 
 async fn voter_api(local: &Local, run: &Run, pod: Ordinal) -> Result<Api> {
-    let address = local.peers.address(pod)?;
+    let address = (local.peers.address(pod)?, transport::CLIENT_PORT).into();
     Api::open(
         &local.secrets,
         run.loaded.token_key.clone(),

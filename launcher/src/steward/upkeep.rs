@@ -9,9 +9,9 @@ use membership::alarms::{self, AlarmKind, Call};
 use membership::upkeep::{self, Observation, Step, Wait};
 use membership::{MemberList, Ordinal, Pods, Roster, Store};
 
-use crate::defragment;
 use crate::etcd::api::Status;
 use crate::local::{Local, Run};
+use crate::{defragment, handover};
 
 /// Under NOSPACE only deletes move the revision. They may have freed enough, but expiring leases
 /// must not keep the members defragmenting.
@@ -83,7 +83,9 @@ impl Upkeep {
                 Step::Defragment(pod) => {
                     return local.peers.ask_to_defragment(pod, compacted).await;
                 }
-                Step::HandOver { to } => run.api.move_leader(to).await?,
+                Step::HandOver { to } => {
+                    handover::to(local, run, (status.member, list, pods), &[to]).await?;
+                }
                 Step::ClearNoSpace => {
                     for alarm in alarms {
                         run.api.set_alarm(Call::Disarm(*alarm)).await?;

@@ -70,7 +70,7 @@ impl Supervisor<'_> {
             loaded.token_key.clone(),
             names,
             names.me,
-            Ipv4Addr::LOCALHOST.into(),
+            (Ipv4Addr::LOCALHOST, flags::client_port(options)).into(),
         )
         .await?;
         let (given, disk_bytes) = (&options.etcd_flags, disk.total_bytes()?);

@@ -117,6 +117,7 @@ impl World {
                     has_run: flags.contains(&"ran"),
                     failing: flags.contains(&"failing"),
                     stranded: flags.contains(&"stranded"),
+                    is_new_to_dns: flags.contains(&"new"),
                 };
                 self.facts.extend(ordinals(pods).map(|pod| (pod, facts)));
             }

@@ -223,6 +223,7 @@ impl Scenario {
                         has_run,
                         failing,
                         stranded: false,
+                        is_new_to_dns: false,
                     },
                 );
                 uids.insert(Ordinal(at), uid);

@@ -17,6 +17,9 @@ struct Options {
     /// Leaves out power cuts and controller restarts, so that other tests can run meanwhile
     #[arg(long)]
     shared: bool,
+    /// Turns the client gate on
+    #[arg(long)]
+    gate: bool,
 }
 
 #[tokio::main(worker_threads = 1)]
@@ -25,20 +28,23 @@ async fn main() -> Result<()> {
         faults,
         seed,
         shared,
+        gate,
     } = Options::parse();
     let seed = seed.unwrap_or_else(|| fastrand::u64(..1_000_000_000));
-    let (access, flag) = if shared {
-        (Access::Shared, " ARGS=--shared")
+    let access = if shared {
+        Access::Shared
     } else {
-        (Access::Exclusive, "")
+        Access::Exclusive
     };
-    let replay = format!("make soak FAULTS={faults} SEED={seed}{flag}");
+    let flags = [shared.then_some("--shared"), gate.then_some("--gate")];
+    let flags = Vec::from_iter(flags.into_iter().flatten()).join(" ");
+    let replay = format!("make soak FAULTS={faults} SEED={seed} ARGS='{flags}'");
     println!("To replay this schedule: {replay}");
 
     let test = Test::start("soak", access).await?;
     let schedule = Schedule::random(seed, faults, !shared);
     let outcome = tokio::select! {
-        outcome = soak::run(&test, &schedule) => outcome,
+        outcome = soak::run(&test, &schedule, gate) => outcome,
         // Returning drops the test, which mends the lab.
         _ = tokio::signal::ctrl_c() => bail!("interrupted"),
     };

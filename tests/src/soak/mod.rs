@@ -17,8 +17,9 @@ use clients::Clients;
 pub use schedule::Schedule;
 
 /// Runs the schedule on a new cluster, printing a line for each round, and judges the outcome.
-pub async fn run(test: &Test, schedule: &Schedule) -> Result<()> {
-    let spec = json!({"clusterSize": schedule::FIRST_SIZE});
+pub async fn run(test: &Test, schedule: &Schedule, has_gate: bool) -> Result<()> {
+    let gate = if has_gate { "Enabled" } else { "Disabled" };
+    let spec = json!({"clusterSize": schedule::FIRST_SIZE, "clientGate": gate});
     let cluster = test.ready_cluster(spec).await?;
     // The clients reconnect all the time, and would otherwise fetch the Secret each time.
     let credentials = cluster.credentials().await?.context("TLS is off")?;

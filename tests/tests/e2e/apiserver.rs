@@ -6,8 +6,9 @@ use std::net::TcpListener;
 
 use e2e::prelude::*;
 use futures::StreamExt;
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::{ListParams, PostParams};
+use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use kube::runtime::WatchStreamExt;
 use kube::{Api, ResourceExt};
 use tokio::process::{Child, Command};
@@ -138,6 +139,88 @@ fn serves_a_restored_cluster_without_a_restart() {
         ensure!(server.try_wait()?.is_none(), "kube-apiserver has ended");
         Ok(())
     });
+}
+
+/// A leader elector renews its Lease, and an informer's cache must not start over.
+async fn goes_unnoticed(test: &Test, gate: &str) -> Result<()> {
+    let demo = test.ready_cluster(json!({"clientGate": gate})).await?;
+    let dir = tempfile::tempdir()?;
+    let (_server, api) = start_apiserver(&demo, dir.path()).await?;
+    let leases = Api::<Lease>::namespaced(api.clone().into_client(), "default");
+    let renew = async |count: u32| {
+        let lease = json!({
+            "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": {"leaseTransitions": count},
+        });
+        (leases.patch("elector", &PatchParams::apply("test"), &Patch::Apply(lease))).await
+    };
+    renew(0).await?;
+    let (relists, errors) = ("apiserver_watch_cache_initializations_total", "code=\"5");
+    let count = async |words: &str| {
+        let request = http::Request::get("/metrics").body(Vec::new())?;
+        let text = api.clone().into_client().request_text(request).await?;
+        let lines = text
+            .lines()
+            .filter(|it| it.contains(words) && it.starts_with("apiserver_"));
+        anyhow::Ok(
+            lines
+                .filter_map(|it| it.rsplit(' ').next()?.parse::<u64>().ok())
+                .sum::<u64>(),
+        )
+    };
+    let before = (count(relists).await?, count(errors).await?);
+    ensure!(before.0 > 0, "{relists} counts nothing");
+
+    let elect = async {
+        let mut renewed = Instant::now();
+        for count in 1..1000 {
+            // The periods of Kubernetes' own controllers.
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            let is_renewed = renew(count).await.is_ok();
+            ensure!(
+                renewed.elapsed() < Duration::from_secs(10),
+                "the lease is lost"
+            );
+            if is_renewed {
+                renewed = Instant::now();
+            }
+        }
+        bail!("the change did not end")
+    };
+    // A kube-apiserver reads its CA only when it starts, so the rotation ends in the overlap.
+    let change = async {
+        demo.roll().await?;
+        demo.roll_with(json!({"tls": {"caRevision": 1}})).await?;
+        (demo.wait_status("the overlap", |it| it.tls["rotation"] == "Overlap")).await?;
+        demo.roll().await
+    };
+    tokio::select! {
+        outcome = change => outcome?,
+        outcome = elect => return outcome,
+    }
+    let (relisted, failed) = (
+        count(relists).await? - before.0,
+        count(errors).await? - before.1,
+    );
+    println!("{relisted} relists and {failed} answers of 5xx");
+    // Without the gate, a write that meets one of the three handovers fails.
+    let excused = if gate == "Enabled" { 0 } else { 3 };
+    ensure!(
+        relisted == 0 && failed <= excused,
+        "{relisted} relists, {failed} errors"
+    );
+    Ok(())
+}
+
+#[test]
+#[ignore = "long: make test-long"]
+fn alone_notices_neither_a_rollout_nor_a_ca_rotation() {
+    e2e::exclusive(async |test| goes_unnoticed(test, "Disabled").await);
+}
+
+#[test]
+#[ignore = "long: make test-long"]
+fn alone_notices_neither_through_the_gate() {
+    e2e::exclusive(async |test| goes_unnoticed(test, "Enabled").await);
 }
 
 /// Takes each step while an API server stores objects, and then looks for all of them.

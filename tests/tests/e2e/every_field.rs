@@ -64,6 +64,9 @@ fn batches() -> Vec<(&'static str, Vec<Case>)> {
             ("quorumRecovery", json!("Automatic"), "spec", "Automatic"),
             // A cluster that has data takes no notice of it.
             ("bootstrap", json!({"backup": {"name": "unheeded"}}), "spec", "unheeded"),
+            ("clientGate", json!("Enabled"), "process", "127.0.0.1:2384"),
+            // Only a rollout of several members shows more of it.
+            ("dnsCacheTime", json!("1m"), "spec", r#""dnsCacheTime":"1m""#),
             ("upkeep.defragment", json!(false), "roster", r#""defragment":false"#),
             ("upkeep.clearNoSpace", json!(false), "roster", r#""clearNoSpace":false"#),
         ]),

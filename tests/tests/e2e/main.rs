@@ -8,6 +8,7 @@ mod backups;
 mod changes;
 mod chart;
 mod claims;
+mod clients;
 mod config;
 mod controller;
 mod copies;

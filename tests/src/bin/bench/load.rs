@@ -1,4 +1,4 @@
-//! Writing as fast as etcd allows: to compare throughput, and to fill a database.
+//! Writing as fast as etcd allows, to compare throughput.
 
 use e2e::Frozen;
 use e2e::figures::{Figures, Goal};
@@ -76,23 +76,4 @@ pub async fn compact_log(cluster: &Cluster) -> Result<()> {
         call(client.put("history", "", None)).await?;
     }
     Ok(())
-}
-
-/// The values are small enough that the log is compacted, and so a joiner is sent a snapshot.
-pub async fn fill(cluster: &Cluster, bytes: usize) -> Result<()> {
-    const FILLERS: usize = 8;
-    let mut value = vec![0; 100_000];
-    fastrand::fill(&mut value);
-    let (client, value) = (&leader(cluster).await?, &value);
-    let fillers = (0..FILLERS).map(|filler| async move {
-        for key in 0..bytes / value.len() / FILLERS {
-            let key = format!("fill/{filler}/{key}");
-            wait("a write", async || {
-                call(client.kv_client().put(key.as_str(), value.as_slice(), None)).await
-            })
-            .await?;
-        }
-        anyhow::Ok(())
-    });
-    try_join_all(fillers).await.map(drop)
 }

@@ -151,7 +151,7 @@ async fn side_by_side(
     }
     if arguments.wants(Part::LostGigabyte) {
         for subject in turns {
-            load::fill(&subject.cluster, 1_000_000_000).await?;
+            subject.cluster.fill(1_000_000_000).await?;
         }
         time(Job::LoseGigabyte, figures).await?;
     }
