@@ -85,7 +85,7 @@ pub struct Report {
 }
 
 impl GoClient {
-    /// Twelve applications, each with a lease and a watch, and one that connects for each request.
+    /// 24 applications, each with a lease and a watch, and one that connects for each request.
     pub async fn start(cluster: &Cluster) -> Result<GoClient> {
         Self::with(cluster, &cluster.service_host(), &[]).await
     }

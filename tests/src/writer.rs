@@ -10,7 +10,7 @@ use etcd_client::Client;
 use tokio::task::JoinHandle;
 
 use crate::watch::lock;
-use crate::{Cluster, wait};
+use crate::{Cluster, call, wait};
 
 const INTERVAL: Duration = Duration::from_millis(50);
 /// etcd drops proposals when leadership moves, and would leave the client waiting for 7 s.

@@ -118,6 +118,12 @@ impl World {
         self.reports.details.remove(&Ordinal(pod));
     }
 
+    fn run_silently(&mut self, pod: u8) {
+        let etcd = json!({"name": "etcd", "state": {"running": {}}});
+        self.pod(pod, json!({"containerStatuses": [etcd]}));
+        self.silence(pod);
+    }
+
     fn message(&self, condition: &str) -> &str {
         &self.status.condition(condition).unwrap().message
     }
@@ -443,15 +449,11 @@ fn a_majority_that_lacks_only_disk_or_memory_is_not_told_to_recover() {
             (report.etcd, details.fault) = (Etcd::Stopped, Some(fault))
         });
     }
-    world.silence(2);
+    world.run_silently(2);
     assert_eq!(world.look(), ["QuorumLost"]);
     let message = world.message("Available");
     assert!(message.contains("full in demo-0 and etcd is out of memory in demo-1"));
     assert!(!message.contains("recover"), "{message}");
-    world.pod(
-        2,
-        json!({"status": {"containerStatuses": [{"name": "etcd", "state": {"running": {}}, "image": "", "imageID": "", "ready": false, "restartCount": 0}]}}),
-    );
     world.wipe(1);
     world.look();
     assert!(world.message("Available").contains("etcd recover"));
@@ -557,4 +559,14 @@ fn a_node_or_a_zone_that_holds_the_quorum_is_named_and_the_cluster_stays_ready()
         verdict(["a1", "b1", "c1"], ""),
         (Reason::NodesUnreadable, None)
     );
+}
+
+#[test]
+fn a_pod_that_is_starved_of_memory_is_not_waited_for() {
+    let mut world = World::ready();
+    world.spec.resources = from_value(json!({"limits": {"memory": "10Mi"}})).unwrap();
+    world.run_silently(2);
+    world.look();
+    assert_eq!(world.member(2).reason(), Some(Reason::OutOfMemory));
+    assert!(world.message("Degraded").contains("limits.memory is 10Mi"));
 }

@@ -7,6 +7,9 @@ use super::{Note, Reason, Seen, pod};
 use crate::pods;
 use api::Role;
 
+/// With less, the pod may page without end, and not be killed for it.
+const LEAST_MEMORY: u64 = 32 << 20;
+
 /// Why a member is not simply a healthy voter in a Ready pod.
 pub struct Trouble {
     pub note: Note,
@@ -105,6 +108,13 @@ pub fn of(seen: &Seen<'_>, ordinal: Ordinal, role: Option<Role>, healthy: bool) 
                 "waiting for the kubelet to mark the pod Ready",
             )
         });
+    }
+    let limit = (seen.spec.resources.as_ref()).and_then(|it| it.limits.as_ref()?.memory.as_ref());
+    if let Some(limit) = limit.filter(|it| it.bytes() < Some(LEAST_MEMORY) && pods::has_run(pod)) {
+        let text = format!(
+            "resources.limits.memory is {limit}, too little for etcd; raise it to 128Mi or more"
+        );
+        return Some(fault(Reason::OutOfMemory, text));
     }
     Some(match report.zip(details) {
         Some((report, details)) => from_report(seen, report, details, role),

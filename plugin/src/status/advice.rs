@@ -328,7 +328,11 @@ fn for_member(cluster: &Cluster, member: &MemberStatus, has_quorum: bool) -> Vec
             return steps;
         }
         Some(Reason::Unschedulable) => about(
-            "add a node that suits it, or ask for less in the spec.",
+            "add a node that suits it, or change the spec's resources or podTemplate.",
+            edit,
+        ),
+        Some(Reason::ContainerFailing) if says("cannot be pulled") => about(
+            "correct version or the image in the spec, or give podTemplate a pull secret.",
             edit,
         ),
         Some(Reason::ContainerFailing) => about(
@@ -378,7 +382,10 @@ fn for_restore(cluster: &Cluster, summary: &Summary<'_>) -> Option<Step> {
         _ if !restore.phase().is_over() => {
             format!("Mend what restore {name} waits for, and it goes on. Or call it off:")
         }
-        Some(RestoreReason::HasQuorum | RestoreReason::StaleReplaces) => return None,
+        Some(RestoreReason::HasQuorum) => return None,
+        Some(RestoreReason::StaleReplaces) => format!(
+            "Restore {name} did nothing. Apply it again with the Cluster ID above in replaces, after:"
+        ),
         _ => format!(
             "Mend what made restore {name} fail, and restore again: it is not retried. To dismiss it:"
         ),
@@ -401,9 +408,26 @@ fn for_backups(seen: &Seen<'_>, summary: &Summary<'_>) -> Vec<Step> {
                 .known
                 .iter()
                 .any(|it| it.usual().is_ok_and(|it| it.is_some()));
-            let store = if has_store { "" } else { "--to URL" };
+            let store = &backup.spec.store;
+            let settings = [
+                ("secret", &store.secret_name),
+                ("endpoint", &store.endpoint),
+                ("region", &store.region),
+            ];
+            let flags = settings.iter().filter_map(|(flag, value)| {
+                Some(format!(
+                    " --{flag} {}",
+                    shlex::try_quote(value.as_ref()?).ok()?
+                ))
+            });
+            let is_encrypted = store.encryption_key_secret_ref.is_some();
+            let key = is_encrypted.then(|| " --encryption-key-secret SECRET/KEY".into());
+            let to = format!("--to URL{}", String::from_iter(flags.chain(key)));
             let why = format!("Mend what made {name} fail, and take a backup.");
-            steps.push(step(why, cluster.plugin("backup", store)));
+            steps.push(step(
+                why,
+                cluster.plugin("backup", if has_store { "" } else { &to }),
+            ));
         } else if backup.status.iter().any(|it| is_degraded(&it.conditions)) {
             let why = format!(
                 "Mend what backup {name} waits for, and it goes on. If its spec is wrong, make a new one, after:"

@@ -29,7 +29,7 @@ pub struct Summary<'a> {
     /// One after that, which has failed or is under way.
     pub later_backup: Option<&'a EtcdBackup>,
     pub last_restore: Option<&'a LastRestore>,
-    /// The newest EtcdRestore, if it is under way or has failed on this cluster ID.
+    /// The newest EtcdRestore, if it is under way or has failed and no other has succeeded since.
     pub open_restore: Option<&'a EtcdRestore>,
     pub unreadable: Vec<String>,
     pub next: Vec<Step>,
@@ -53,7 +53,13 @@ pub fn summarize<'a>(seen: &'a Seen<'a>) -> Summary<'a> {
     let (cluster, status) = (seen.cluster, seen.cluster.status());
     let known = seen.known.as_ref().ok();
     let is_open = |it: &&EtcdRestore| {
-        !it.phase().is_over() || status.cluster_id.as_ref() == Some(&it.spec.replaces)
+        // It has named an ID that this cluster never had.
+        let is_mistaken = it.phase() == api::Phase::Failed
+            && !status.replaced_cluster_ids.contains(&it.spec.replaces)
+            && it.metadata.creation_timestamp >= cluster.object.metadata.creation_timestamp;
+        !it.phase().is_over()
+            || is_mistaken
+            || status.cluster_id.as_ref() == Some(&it.spec.replaces)
     };
     let causes = [
         ("pods", seen.pods.as_ref().err()),
@@ -204,10 +210,14 @@ mod tests {
     }
 
     #[test]
-    fn a_failed_restore_is_shown_until_the_cluster_has_another_id() {
+    fn a_failed_restore_is_shown_until_the_cluster_that_it_names_is_replaced() {
         let mut demo = healthy();
-        for (id, is_shown) in [("c1", true), ("c2", false)] {
-            demo.object.status.as_mut().unwrap().cluster_id = Some(id.into());
+        for (id, replaced, is_shown) in
+            [("c1", "c0", true), ("c2", "c1", false), ("c2", "c0", true)]
+        {
+            let status = demo.object.status.as_mut().unwrap();
+            (status.cluster_id, status.replaced_cluster_ids) =
+                (Some(id.into()), vec![replaced.into()]);
             let mut seen = Seen::of(&demo);
             seen.restores = Ok(vec![restore("Failed")]);
             assert_eq!(summarize(&seen).open_restore.is_some(), is_shown);

@@ -51,9 +51,11 @@ spec:
         properties:
           spec:
             default:
+              clientGate: Disabled
               clusterSize: 3
               deadMemberTimeout: 10m
               deletionPolicy: KeepVolumes
+              dnsCacheTime: 30s
               hibernate: false
               paused: false
               quorumRecovery: Manual
@@ -291,6 +293,15 @@ spec:
                 required:
                 - backup
                 type: object
+              clientGate:
+                default: Disabled
+                description: >-
+                  Whether clients reach etcd through a relay in the launcher, which makes their
+                  requests wait while the leader changes, so that planned operations fail none.
+                enum:
+                - Disabled
+                - Enabled
+                type: string
               clusterSize:
                 default: 3
                 description: The number of voting members, from 1 to 9. An odd number is best.
@@ -539,6 +550,24 @@ spec:
                 - Delete
                 - KeepRunning
                 type: string
+              dnsCacheTime:
+                anyOf:
+                - enum:
+                  - a duration with its unit, such as 30d or 10m
+                - maximum: -1.0
+                default: 30s
+                description: >-
+                  How long DNS caches keep a pod's old address. A rollout waits so that one
+                  member's name always works. 0s turns the wait off, which suits clients that use only
+                  the Service.
+                maxLength: 24
+                type: string
+                x-kubernetes-validations:
+                - message: dnsCacheTime must be a duration of at least 0s in w, d, h, m and s, such as 30s
+                  rule: >-
+                    self.matches('^( *([0-9]{1,4}([.][0-9]{1,2})?
+                    *(?i:w|weeks?|d|days?)|[0-9]{1,6}([.][0-9]{1,2})? *(?i:h|hrs?|hours?)|[0-9]{1,6}
+                    *(m|(?i:mins?|minutes?|s|secs?|seconds?)))){1,5} *$')
               hibernate:
                 default: false
                 description: Stop all pods. The members and their data stay.

@@ -26,8 +26,8 @@ import (
 const (
 	deadline = 10 * time.Second
 	slow     = time.Second
-	pause    = 15 * time.Millisecond
-	clients  = 12
+	pause    = 30 * time.Millisecond
+	clients  = 24
 )
 
 var (
