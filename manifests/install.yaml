@@ -297,7 +297,8 @@ spec:
                 default: Disabled
                 description: >-
                   Whether clients reach etcd through a relay in the launcher, which makes their
-                  requests wait while the leader changes, so that planned operations fail none.
+                  requests wait while the leader changes, so that planned operations fail none. A
+                  launcherImage from before this field does not start with it.
                 enum:
                 - Disabled
                 - Enabled

@@ -58,6 +58,7 @@ async fn defragment(local: &Arc<Local>, compacted: Option<i64>) -> Result<()> {
             && absence.send_clients_away(&run).await?
         {
             run = serving(local).await?;
+            absence.check().await?;
             ensure!(!is_read().await?, "a snapshot is being read");
         }
     }

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures::future::join_all;
 use membership::{MemberId, MemberList, Ordinal, Pods, clients};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::gate::LONGEST_HOLD;
 use crate::local::{Local, Run};
+use crate::peers::Wake;
 use crate::sockets;
 
 /// etcd learns a restarted peer's address within 5 s.
@@ -33,7 +34,7 @@ pub async fn to(
     let others: Vec<_> = (voters.filter(|pod| *pod != local.names.me))
         .filter(|pod| pods.contains_key(pod))
         .collect();
-    let until = Instant::now() + CONNECTS_WITHIN;
+    let start = Instant::now();
     let to = loop {
         let answers = join_all(others.iter().map(|pod| local.peers.connections(*pod))).await;
         let mut connections: BTreeMap<_, _> = (others.iter().zip(answers))
@@ -43,10 +44,21 @@ pub async fn to(
         let is_ready = |it: &&MemberId| clients::is_ready_to_lead(**it, list, pods, &connections);
         match choices.iter().find(is_ready) {
             Some(ready) => break *ready,
-            None if Instant::now() > until => break first,
+            None if start.elapsed() > CONNECTS_WITHIN => break first,
             None => sleep(BETWEEN_LOOKS).await,
         }
     };
+    if start.elapsed() > BETWEEN_LOOKS {
+        let pod = list
+            .get(to)
+            .and_then(|it| it.pod)
+            .context("it has no pod")?;
+        let report = local.peers.report(pod, Wake::Nobody).await?;
+        ensure!(
+            report.pod.serves(),
+            "pod {pod} has stopped serving meanwhile"
+        );
+    }
     let theirs = others
         .iter()
         .map(|pod| local.peers.ask_to_hold(*pod, me, HOLD_DEADLINE));

@@ -20,12 +20,18 @@ pub fn is_ready_to_lead(
     (connections.iter()).all(|(pod, dialled)| !follows(pod) || dialled.contains(&target))
 }
 
-/// Whether the clients of `me`, which has no quorum, could find a member that has one.
-pub fn others_may_serve(me: Ordinal, list: &MemberList, pods: &Pods) -> bool {
+/// Whether to restart the etcd of `me`, which serves nobody, so that its clients go elsewhere: if they
+/// could find a quorum there, and that does not rest on `me`.
+pub fn should_restart(me: Ordinal, has_leader: bool, list: &MemberList, pods: &Pods) -> bool {
     let others = list.voters().filter(|voter| voter.pod != Some(me));
     let reports = others.map(|voter| pods.get(&voter.pod?));
-    reports.clone().flatten().any(Pod::serves)
-        || reports.filter(Option::is_none).count() >= quorum(list.voters().count())
+    let serving = reports.clone().flatten().filter(|it| it.serves()).count();
+    let needed = quorum(list.voters().count());
+    match has_leader {
+        // It may still acknowledge entries.
+        true => serving >= needed,
+        false => serving > 0 || reports.filter(Option::is_none).count() >= needed,
+    }
 }
 
 #[cfg(test)]
@@ -81,21 +87,20 @@ mod tests {
     }
 
     #[test]
-    fn others_may_serve_unless_their_reports_rule_a_quorum_out() {
+    fn a_member_restarts_only_if_the_others_may_have_a_quorum_without_it() {
+        // With no leader, and with one.
         for (states, expected) in [
-            ("n--", true),
-            ("ns-", true),
-            ("nn---", true),
-            ("nn-", false),
-            ("nnn--", false),
-            ("n-", false),
+            ("nss", [true, true]),
+            ("n--", [true, false]),
+            ("ns-", [true, false]),
+            ("nn---", [true, false]),
+            ("nn-", [false, false]),
+            ("nnn--", [false, false]),
+            ("n-", [false, false]),
         ] {
             let (list, pods) = cluster(states);
-            assert_eq!(
-                others_may_serve(Ordinal(0), &list, &pods),
-                expected,
-                "{states}"
-            );
+            let verdicts = [false, true].map(|it| should_restart(Ordinal(0), it, &list, &pods));
+            assert_eq!(verdicts, expected, "{states}");
         }
     }
 }

@@ -82,7 +82,8 @@ pub struct EtcdClusterSpec {
     #[schemars(schema_with = "free_form::service_template")]
     pub service_template: Option<Value>,
     /// Whether clients reach etcd through a relay in the launcher, which makes their requests wait
-    /// while the leader changes, so that planned operations fail none.
+    /// while the leader changes, so that planned operations fail none. A launcherImage from before this
+    /// field does not start with it.
     pub client_gate: ClientGate,
     /// How long DNS caches keep a pod's old address. A rollout waits so that one member's name always
     /// works. 0s turns the wait off, which suits clients that use only the Service.

@@ -31,7 +31,7 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
 const GOAWAY: Duration = Duration::from_millis(900);
 const LONGEST_CALL: Duration = Duration::from_secs(5);
 /// A member that was to be removed, and is not, returns to the Service after this.
-pub const AWAITS_REMOVAL: Duration = Duration::from_secs(20);
+const AWAITS_REMOVAL: Duration = Duration::from_secs(20);
 
 /// Who is calling at the gate.
 pub fn judge(local: &Local, address: IpAddr) -> Caller {
@@ -97,18 +97,27 @@ impl Absence {
         local.service.send_replace(Service::Leaving);
         let absence = Absence(local.clone());
         until_none_arrive(PROBE_LAG + SERVICE_LAG).await;
-        let health = local.health().await;
+        absence.check().await.map(|()| absence)
+    }
+
+    pub async fn check(&self) -> Result<()> {
+        let (local, health) = (&self.0, self.0.health().await);
         ensure!(!health.leads(), "this member has become the leader");
         // A drain may have been let through before this pod turned unready.
         let list = health.list.context("the cluster has no quorum")?;
         let others = (list.voters()).filter(|voter| voter.pod != Some(local.names.me));
         let asked = others.clone().filter_map(|voter| voter.pod);
-        let pods = local.peers.survey(asked, Wake::Nobody).await.pods();
+        let survey = local.peers.survey(asked, Wake::Nobody).await;
+        let (pods, mut stores) = (
+            survey.pods(),
+            survey.reports.values().filter_map(|it| it.details.store),
+        );
         ensure!(
-            others.clone().all(|voter| list.is_healthy(voter, &pods)),
+            others.clone().all(|voter| list.is_healthy(voter, &pods))
+                && !stores.any(|it| it.defragmenting),
             "another member is out of service"
         );
-        Ok(absence)
+        Ok(())
     }
 
     /// Closes the gate, and stops etcd if it has clients and a quorum can spare it. True if it has;

@@ -56,8 +56,10 @@ async fn disconnect(local: &Local, run: &Run, list: &MemberList, etcd_answers: b
     // Until it has a quorum, a restarted etcd does not even serve serializable reads.
     let voters = list.voters().filter_map(|voter| voter.pod);
     let pods = local.peers.survey(voters, Wake::Nobody).await.pods();
-    let restarts = clients::others_may_serve(local.names.me, list, &pods)
-        && local.recent_health().await.list.is_none();
+    let health = local.health().await;
+    let restarts = (health.status.filter(|_| health.list.is_none())).is_some_and(|it| {
+        clients::should_restart(local.names.me, it.leader.is_some(), list, &pods)
+    });
     if restarts {
         tracing::warn!(
             "restarting etcd to disconnect the clients, since this member cannot serve them"

@@ -17,7 +17,6 @@ use membership::steward::{Observation, Removal, Step, Wait};
 use membership::upkeep::{Wait as UpkeepWait, disks_are_short};
 use membership::{MemberId, Ordinal, Pods, Rules, Version};
 
-use crate::clients::AWAITS_REMOVAL;
 use crate::comparison::{Comparer, set_alarms};
 use crate::etcd::api::{Api, Status};
 use crate::etcd::error::Kind;
@@ -54,7 +53,7 @@ struct Steward {
     took_a_step: bool,
     padded_at: Option<Instant>,
     /// The last member that was asked to send its clients away.
-    left: Option<(MemberId, Instant)>,
+    left: Option<MemberId>,
 }
 
 enum Outcome {
@@ -181,6 +180,7 @@ impl Steward {
             versions: &versions,
         };
         let verdict = Rules::STRICT.steward(&seen);
+        self.left.take_if(|_| verdict == Err(Wait::Settled));
         if comparison.is_none() && self.should_compare(verdict, status) {
             self.comparer.compare(local, list, &reports).await;
             self.compared_at = Some(now);
@@ -272,8 +272,7 @@ impl Steward {
             .list
             .healthy_voters(seen.pods)
             .find(|it| it.id == member);
-        let has_left =
-            (self.left).is_some_and(|(id, at)| id == member && at.elapsed() < AWAITS_REMOVAL);
+        let has_left = self.left == Some(member);
         let Some(pod) = voter.and_then(|it| it.pod).filter(|_| !has_left) else {
             return false;
         };
@@ -284,7 +283,7 @@ impl Steward {
         if let Err(cause) = local.peers.ask_to_leave(pod).await {
             tracing::info!(cause = format!("{cause:#}"), %pod, "its clients have not left");
         }
-        self.left = Some((member, Instant::now()));
+        self.left = Some(member);
         true
     }
 
