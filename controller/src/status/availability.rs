@@ -111,8 +111,9 @@ pub fn available(seen: &Seen<'_>, members: &[Member]) -> (Option<bool>, Note) {
     if is_held_up(seen, members, pin) {
         let faulty = members.iter().find(|member| is_faulty(seen, member));
         let message = format!(
-            "no member reaches a quorum, though nothing suggests that a majority has lost its data; the cluster \
-             resumes once the members run and reach each other{}; {}",
+            "no member reaches a quorum: of {} pods, {intact} report intact data and {silent} are silent; nothing suggests \
+             that a majority has lost its data, and the cluster resumes once the members run and reach each other{}; {}",
+            members.len(),
             unasked.unwrap_or_default(),
             faulty
                 .or(members.first())

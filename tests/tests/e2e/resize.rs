@@ -148,7 +148,7 @@ fn unschedulable_pods_leave_quorum_alone() {
             .wait_status_says(&[
                 "demo-3",
                 "demo-4",
-                "unbound immediate PersistentVolumeClaims",
+                "(storage class manual) has no volume yet",
             ])
             .await?;
         ensure!(

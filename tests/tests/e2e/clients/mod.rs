@@ -45,12 +45,20 @@ fn alone_without_the_gate_only_a_handover_fails_requests() {
 }
 
 #[test]
-fn a_hold_ends_by_itself_and_spares_the_pods_own_calls() {
+fn a_hold_that_nobody_follows_up_ends_by_itself() {
     e2e::shared(async |test| {
         let demo = test
             .ready_cluster(json!({"clientGate": "Enabled", "clusterSize": 1}))
             .await?;
-        let (mut client, launcher) = (demo.client(0).await?, demo.target(0, 2383).await?);
+        let file = async |name| demo.secret("demo-members", &format!("peer.{name}")).await;
+        let (ca, certificate, key) =
+            tokio::try_join!(file("ca.crt"), file("tls.crt"), file("tls.key"))?;
+        let as_peer = (demo.clone()).with_credentials(transport::Credentials::from_pem(
+            &ca,
+            &certificate,
+            &key,
+        )?);
+        let (mut client, launcher) = (demo.client(0).await?, as_peer.target(0, 2383).await?);
         // Whoever asked then moves no leader and releases nothing, as if killed or cut off.
         let path = format!("/v1/hold?leader={:x}", demo.member_id(0).await?);
         let start = Instant::now();
@@ -61,6 +69,7 @@ fn a_hold_ends_by_itself_and_spares_the_pods_own_calls() {
             start.elapsed() >= Duration::from_millis(450),
             "it was not held"
         );
+        println!("the request was answered after {:?}", start.elapsed());
         demo.exec(0, &["etcdctl", "get", "held"]).await?;
 
         let arguments = demo.etcd(0).await?.arguments()?;

@@ -79,7 +79,7 @@ fn in_shell(script: &str) -> Vec<Result<Example>> {
             && let Some((_, patch)) = rest.split_once(" -p '")
         {
             let kind = match rest.split([' ', '/']).next().unwrap_or_default() {
-                "etcd" | "etcdcluster" => "EtcdCluster",
+                "elcluster" | "etcd" => "EtcdCluster",
                 "etcdbackupschedule" => "EtcdBackupSchedule",
                 other => other,
             };

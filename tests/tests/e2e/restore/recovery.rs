@@ -59,11 +59,8 @@ fn a_recovery_starts_from_the_latest_log() {
         demo.verify_on(&[1, 2], &unknown_to_0).await?;
         demo.lose_volume(1).await?;
 
-        let advice = format!(
-            "replaces: \"{}\", source: {{type: Survivor}}",
-            pin(&demo).await?
-        );
-        demo.wait_status_says(&["QuorumLost", "2 report intact", &advice])
+        // Mending the network would do, so a recovery is not advised. It is not refused either.
+        demo.wait_status_says(&["QuorumLost", "2 report intact", "reach each other"])
             .await?;
         ask(test, "recover", json!({"type": "Survivor"})).await?;
         let status = ended(test, "recover").await?;
