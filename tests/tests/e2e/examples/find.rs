@@ -80,7 +80,7 @@ fn in_shell(script: &str) -> Vec<Result<Example>> {
         {
             let kind = match rest.split([' ', '/']).next().unwrap_or_default() {
                 "elcluster" | "etcd" => "EtcdCluster",
-                "etcdbackupschedule" => "EtcdBackupSchedule",
+                "elschedule" => "EtcdBackupSchedule",
                 other => other,
             };
             found.push(Ok(objects(

@@ -52,6 +52,7 @@ async fn node_lists() -> Result<u64> {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn alone_members_on_one_node_are_spread_by_the_advice_once_nodes_can_be_read_again() {
     e2e::exclusive(async |test| {
         let plugin = Plugin::new(test)?;
