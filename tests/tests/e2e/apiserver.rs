@@ -149,15 +149,19 @@ async fn goes_unnoticed(test: &Test, gate: &str) -> Result<()> {
     let leases = Api::<Lease>::namespaced(api.clone().into_client(), "default");
     let renew = async |count: u32| {
         let lease = json!({
-            "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": {"leaseTransitions": count},
+            "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "elector"},
+            "spec": {"leaseTransitions": count},
         });
         (leases.patch("elector", &PatchParams::apply("test"), &Patch::Apply(lease))).await
     };
     renew(0).await?;
     let (relists, errors) = ("apiserver_watch_cache_initializations_total", "code=\"5");
+    let get = async |path: &str| {
+        let request = http::Request::get(path).body(Vec::new())?;
+        anyhow::Ok(api.clone().into_client().request_text(request).await?)
+    };
     let count = async |words: &str| {
-        let request = http::Request::get("/metrics").body(Vec::new())?;
-        let text = api.clone().into_client().request_text(request).await?;
+        let text = get("/metrics").await?;
         let lines = text
             .lines()
             .filter(|it| it.contains(words) && it.starts_with("apiserver_"));
@@ -167,6 +171,8 @@ async fn goes_unnoticed(test: &Test, gate: &str) -> Result<()> {
                 .sum::<u64>(),
         )
     };
+    // Until then it answers its own probes with 500.
+    wait("the API server to be ready", async || get("/readyz").await).await?;
     let before = (count(relists).await?, count(errors).await?);
     ensure!(before.0 > 0, "{relists} counts nothing");
 

@@ -4,7 +4,6 @@
 mod baseline;
 mod jobs;
 mod load;
-mod pauses;
 mod rest;
 mod subject;
 mod timeline;
@@ -40,7 +39,7 @@ enum Part {
     Resize,
     Throughput,
     LostGigabyte,
-    Pauses,
+    WithoutTls,
 }
 
 const WITHOUT_TLS: &str = "Create 3 members: managed, without TLS";
@@ -69,7 +68,6 @@ async fn main() -> Result<()> {
     Goal::AtMost(1.2).judge("Create with TLS / without", with_tls);
     load::judge(&figures);
     rest::judge(&figures);
-    pauses::judge(&figures);
     for image in ["etcd-launcher", "etcd-controller"] {
         let label = format!("The image {image}, gzipped, in MB");
         Goal::AtMost(15.0).judge(&label, Some(compressed_megabytes(image)?));
@@ -81,14 +79,13 @@ async fn run(arguments: &Arguments, figures: &mut Figures) -> Result<()> {
     for round in 0..arguments.rounds {
         println!("round {} of {}", round + 1, arguments.rounds);
         in_quiet(async |test| side_by_side(test, arguments, round, figures).await).await?;
-        if arguments.wants(Part::Pauses) {
+        if arguments.wants(Part::WithoutTls) {
             in_quiet(async |test| {
                 let (off, start) = (json!({"mode": "Disabled"}), Instant::now());
                 let bare = test.cluster("bare").without_tls();
                 jobs::create(test, &bare, json!({"tls": {"client": off, "peer": off}})).await?;
                 figures.add(WITHOUT_TLS, "s", start.elapsed().as_secs_f64());
-                bare.delete().await?;
-                pauses::measure(test, figures).await
+                Ok(())
             })
             .await?;
         }

@@ -7,7 +7,7 @@ use e2e::wait_closely;
 
 /// etcd refuses membership changes until its connections are 5 s old, which those of a cluster in
 /// service are.
-pub const SETTLE: Duration = Duration::from_secs(6);
+const SETTLE: Duration = Duration::from_secs(6);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Side {
