@@ -19,6 +19,8 @@ const CONNECTS_WITHIN: Duration = Duration::from_secs(7);
 const BETWEEN_LOOKS: Duration = Duration::from_millis(200);
 /// Leaves the rest of a hold to the move itself.
 const HOLD_DEADLINE: Duration = Duration::from_millis(250);
+const CALM_WITHIN: Duration = Duration::from_secs(4);
+const CALM_COMMITS: usize = 8;
 const LEADER_POLL: Duration = Duration::from_millis(10);
 
 /// Hands leadership to the first of `choices` that is ready for it, or in the end to the first.
@@ -59,12 +61,31 @@ pub async fn to(
             "pod {pod} has stopped serving meanwhile"
         );
     }
-    let theirs = others
-        .iter()
-        .map(|pod| local.peers.ask_to_hold(*pod, me, HOLD_DEADLINE));
-    // A gate that does not answer is not waited for.
-    let _ = tokio::join!(join_all(theirs), timeout(HOLD_DEADLINE, hold(local, me)));
+    if local.gate.is_some() {
+        let theirs = (others.iter()).map(|pod| local.peers.ask_to_hold(*pod, me, HOLD_DEADLINE));
+        // A gate that does not answer is not waited for.
+        let _ = tokio::join!(join_all(theirs), timeout(HOLD_DEADLINE, hold(local, me)));
+    } else {
+        let _ = timeout(CALM_WITHIN, calm_moment(run)).await;
+    }
     run.api.move_leader(to).await.map(|()| to)
+}
+
+/// A handover drops what is proposed during about two commits, and a drain makes those slow for a
+/// while. So this times commits, and returns once the last few were nearly as quick as the best.
+async fn calm_moment(run: &Run) {
+    let mut times = Vec::new();
+    let is_calm = |times: &[Duration]| {
+        let limit = times.iter().min().map(|best| 3 * *best);
+        times.len() >= 3 * CALM_COMMITS
+            && (times.iter().rev().take(CALM_COMMITS)).all(|it| Some(*it) < limit)
+    };
+    while !is_calm(&times) {
+        sleep(LEADER_POLL).await;
+        let asked = Instant::now();
+        run.api.pad_log(1).await;
+        times.push(asked.elapsed());
+    }
 }
 
 /// The pods whose present address this pod's etcd has dialled.
