@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use membership::{Member, Pods};
+use membership::Member;
 use tokio::time::timeout;
 
 use crate::local::{Local, Run};
-use crate::peers::Wake;
+use crate::peers::{Survey, Wake};
 use crate::{clients, handover};
 
 /// With etcd's own stop, it fits into a pod's default grace period of 30 s.
@@ -56,16 +56,13 @@ async fn hand_over(local: &Arc<Local>, run: &Run) -> Result<()> {
         let report = timeout(REPORT_DEADLINE, local.peers.report(pod, Wake::Nobody)).await;
         Some((pod, report.ok()?.ok()?))
     };
-    let reports = futures::future::join_all(others.map(ask)).await;
-    let reports = reports.iter().flatten();
-    let pods: Pods = reports
-        .clone()
-        .map(|(pod, it)| (*pod, it.pod.clone()))
-        .collect();
-    let is_busy = |voter: &Member| {
-        let mut own = reports.clone().filter(|(pod, _)| voter.pod == Some(*pod));
-        own.any(|(_, it)| it.details.store.is_some_and(|store| store.defragmenting))
+    let answers = futures::future::join_all(others.map(ask)).await;
+    let survey = Survey {
+        reports: answers.into_iter().flatten().collect(),
+        ..Survey::default()
     };
+    let pods = survey.pods();
+    let is_busy = |voter: &Member| voter.pod.is_some_and(|pod| survey.is_defragmenting(pod));
     // The lowest pod is the last to go in a shrink.
     let mut choices: Vec<_> = list.healthy_voters(&pods).collect();
     choices.sort_by_key(|voter| (is_busy(voter), voter.pod));

@@ -106,15 +106,12 @@ impl Absence {
         // A drain may have been let through before this pod turned unready.
         let list = health.list.context("the cluster has no quorum")?;
         let others = (list.voters()).filter(|voter| voter.pod != Some(local.names.me));
-        let asked = others.clone().filter_map(|voter| voter.pod);
-        let survey = local.peers.survey(asked, Wake::Nobody).await;
-        let (pods, mut stores) = (
-            survey.pods(),
-            survey.reports.values().filter_map(|it| it.details.store),
-        );
+        let mut asked = others.clone().filter_map(|voter| voter.pod);
+        let survey = local.peers.survey(asked.clone(), Wake::Nobody).await;
+        let pods = survey.pods();
         ensure!(
             others.clone().all(|voter| list.is_healthy(voter, &pods))
-                && !stores.any(|it| it.defragmenting),
+                && !asked.any(|pod| survey.is_defragmenting(pod)),
             "another member is out of service"
         );
         Ok(())

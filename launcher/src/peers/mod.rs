@@ -82,6 +82,11 @@ impl Survey {
         })
     }
 
+    pub fn is_defragmenting(&self, pod: Ordinal) -> bool {
+        let store = self.reports.get(&pod).and_then(|it| it.details.store);
+        store.is_some_and(|it| it.defragmenting)
+    }
+
     pub fn pods(&self) -> Pods {
         self.reports
             .iter()
