@@ -367,7 +367,13 @@ fn start_over(cluster: &Cluster) -> Option<Step> {
     (status.cluster_id.is_none() && status.members.iter().all(is_unused)).then(|| {
         step(
             "Or, to change spec.storage, delete the cluster and its claims, which never had a volume, and apply it again.",
-            cluster.kubectl(&format!("delete elcluster/{name}{}", String::from_iter(claims))),
+            // A StatefulSet that is still there would make a deleted claim again.
+            [
+                format!("delete elcluster/{name} statefulset/{name} --cascade=foreground --ignore-not-found"),
+                format!("delete{}", String::from_iter(claims)),
+            ]
+            .map(|words| cluster.kubectl(&words))
+            .join(" && "),
         )
     })
 }

@@ -9,16 +9,20 @@ use crate::support::edits::wait_reason;
 const MIB: i64 = 1 << 20;
 
 async fn put(cluster: &Cluster, key: &str) -> Result<()> {
+    put_sized(cluster, key, 500_000).await
+}
+
+async fn put_sized(cluster: &Cluster, key: &str, bytes: usize) -> Result<()> {
     let mut client = cluster.any_client().await?;
-    call(client.put(key, vec![b'x'; 500_000], None))
+    call(client.put(key, vec![b'x'; bytes], None))
         .await
         .map(drop)
 }
 
 /// Writes until etcd says that there is no space.
-async fn fill(cluster: &Cluster, key: impl Fn(usize) -> String) -> Result<()> {
+async fn fill(cluster: &Cluster, bytes: usize, key: impl Fn(usize) -> String) -> Result<()> {
     for number in 0..500 {
-        let outcome = put(cluster, &key(number)).await;
+        let outcome = put_sized(cluster, &key(number), bytes).await;
         if outcome.is_err_and(|it| format!("{it:#}").contains("database space exceeded")) {
             return Ok(());
         }
@@ -44,7 +48,9 @@ fn no_space_is_cleared_unaided_or_by_a_larger_quota() {
             json!({"config": {"quota-backend-bytes": 8 * MIB}, "upkeep": {"clearNoSpace": false}});
         let demo = test.ready_cluster(spec).await?;
         let writer = demo.writer().await?;
-        fill(&demo, |_| "same".into()).await?;
+        // Large values can leave so many free pages that a defragmentation alone ends the alarm.
+        // These fill the file with history, which must be compacted.
+        fill(&demo, 50_000, |_| "same".into()).await?;
         wait_reason(&demo, "Degraded", "Alarm", "turned off").await?;
         demo.patch(json!({"upkeep": null})).await?;
         wait_reason(&demo, "Progressing", "Defragmenting", "on purpose").await?;
@@ -56,15 +62,14 @@ fn no_space_is_cleared_unaided_or_by_a_larger_quota() {
             outcome = writer.wait_for_writes(5) => outcome?,
             outcome = one_at_a_time => bail!("the alarm was not cleared: {outcome:?}"),
         }
-        // A member that had room after a defragmentation alone gets no second one after the compaction.
         for ordinal in 0..3 {
-            wait_size_below(&demo, ordinal, 8 * MIB / 10 * 9).await?;
+            wait_size_below(&demo, ordinal, 8 * MIB / 10 * 8).await?;
         }
 
         // A defragmentation packs even live keys tighter, which may clear the alarm once or twice.
         wait("the quota to be too small for the live keys", async || {
             let round = fastrand::u32(..);
-            fill(&demo, |number| format!("live/{round}/{number}")).await?;
+            fill(&demo, 500_000, |number| format!("live/{round}/{number}")).await?;
             let status = demo.status().await?.text();
             ensure!(status.contains("raise quota-backend-bytes"), "{status}");
             Ok(())
