@@ -144,12 +144,22 @@ spec:
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                         type: object
+                      schedule:
+                        description: >-
+                          An EtcdBackupSchedule in this namespace, instead of name. It stands for its
+                          directory in its store, and its podTemplate is used.
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: "bootstrap.backup.schedule must be an object's name: a-z, 0-9, '-' and '.'"
+                          rule: >-
+                            self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                       store:
                         description: >-
                           Where to read the backup from, instead of name. The url points to a backup, or
                           to a file from etcdctl snapshot save, gzipped or not. A url that ends in / means
-                          the newest backup in that directory, and is refused if the backups there have
-                          several cluster IDs.
+                          the newest backup in that directory with all changes that are recorded after it,
+                          and is refused if the backups there have several cluster IDs.
                         properties:
                           addressing:
                             description: "Whether S3 requests name the bucket in the Path or in the Host. Unset: Path."
@@ -286,10 +296,39 @@ spec:
                           rule: "!has(self.endpoint) || !self.url.startsWith('pvc://')"
                         - message: store.caSecretRef cannot be set with a pvc:// URL
                           rule: "!has(self.caSecretRef) || !self.url.startsWith('pvc://')"
+                      until:
+                        description: >-
+                          The point in the recorded past to restore. A backup that is named then only
+                          says which cluster's past is meant.
+                        properties:
+                          revision:
+                            description: The last revision that is restored.
+                            format: int64
+                            minimum: 1.0
+                            type: integer
+                          time:
+                            description: >-
+                              No later write is restored. RFC 3339, or such as "2030-01-01 11:00
+                              Europe/Berlin".
+                            maxLength: 96
+                            type: string
+                            x-kubernetes-validations:
+                            - message: >-
+                                until.time must be a date and a time with Z, an offset or a zone, such as
+                                2030-01-01T10:00:00Z or 2030-01-01 11:00 Europe/Berlin
+                              rule: >-
+                                self.matches(r'^(?i)\s*\d{4}-\d\d-\d\d[t
+                                ]+\d\d:\d\d[:.,\d]*\s*(z|[-+]\d|\[?(utc|gmt|[a-z]+/))')
+                        type: object
+                        x-kubernetes-validations:
+                        - message: until needs a revision or a time, and not both
+                          rule: has(self.revision) != has(self.time)
                     type: object
                     x-kubernetes-validations:
-                    - message: backup needs the name of an EtcdBackup or a store, and not both
-                      rule: has(self.name) != has(self.store)
+                    - message: >-
+                        backup needs the name of an EtcdBackup or a store or a schedule, and only one
+                        of them
+                      rule: "has(self.schedule) ? !has(self.name) && !has(self.store) : has(self.name) != has(self.store)"
                 required:
                 - backup
                 type: object
@@ -1715,7 +1754,7 @@ spec:
                 description: "For a scheduled backup: what pruning could not free, because the bucket keeps versions."
                 type: string
               oldestKept:
-                description: "For a scheduled backup: the URL of the schedule's oldest backup that is left after pruning."
+                description: "For a scheduled backup: the URL of the schedule's backup from which on pruning left all."
                 type: string
               phase:
                 default: Pending
@@ -1797,6 +1836,18 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.recoverable.from
+      name: From
+      priority: 1
+      type: string
+    - jsonPath: .status.recoverable.to
+      name: Lag
+      priority: 1
+      type: date
+    - jsonPath: .status.lastVerifiedTime
+      name: Verified
+      priority: 1
+      type: date
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -1818,6 +1869,29 @@ spec:
                   rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
                 - message: clusterName is immutable
                   rule: self == oldSelf
+              continuous:
+                description: >-
+                  Also record every change, so that any second between the backups can be
+                  restored.
+                properties:
+                  interval:
+                    anyOf:
+                    - enum:
+                      - a duration with its unit, such as 30d or 10m
+                    - maximum: -1.0
+                    description: "How often the changes are written to the store, at least 1s. Unset: 5s."
+                    maxLength: 24
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        continuous.interval must be a duration of at least 1s in w, d, h, m and s, such
+                        as 5s
+                      rule: >-
+                        self.matches('^( *([0-9]{1,4}([.][0-9]{1,2})?
+                        *(?i:w|weeks?|d|days?)|[0-9]{1,6}([.][0-9]{1,2})? *(?i:h|hrs?|hours?)|[0-9]{1,6}
+                        *(m|(?i:mins?|minutes?|s|secs?|seconds?)))){1,5} *$') && !self.matches('^(?i)( *[0.]+ *[a-z]+)*( *0*(0)
+                        *s[a-z]*)?( *[0.]+ *[a-z]+)* *$')
+                type: object
               failedBackupsHistoryLimit:
                 description: "How many EtcdBackups that failed are kept. Unset: 3."
                 maximum: 1000.0
@@ -1863,6 +1937,13 @@ spec:
                     maximum: 1000000.0
                     minimum: 1.0
                     type: integer
+                  daily:
+                    description: >-
+                      Beyond count and maxAge, keep the newest backup of each of this many days that
+                      have one.
+                    maximum: 10000.0
+                    minimum: 1.0
+                    type: integer
                   maxAge:
                     anyOf:
                     - enum:
@@ -1882,10 +1963,24 @@ spec:
                         *(?i:w|weeks?|d|days?)|[0-9]{1,6}([.][0-9]{1,2})? *(?i:h|hrs?|hours?)|[0-9]{1,6}
                         *(m|(?i:mins?|minutes?|s|secs?|seconds?)))){1,5} *$') && !self.matches('^(?i)( *[0.]+ *[a-z]+)*( *0*(0)
                         *s[a-z]*)?( *[0.]+ *[a-z]+)* *$')
+                  monthly:
+                    description: The same for months.
+                    maximum: 10000.0
+                    minimum: 1.0
+                    type: integer
+                  weekly:
+                    description: The same for weeks, which begin on Monday.
+                    maximum: 10000.0
+                    minimum: 1.0
+                    type: integer
                 type: object
                 x-kubernetes-validations:
-                - message: retention needs count or maxAge; to keep every backup, leave retention out
-                  rule: has(self.count) || has(self.maxAge)
+                - message: >-
+                    retention needs count or maxAge, or daily, weekly or monthly; to keep every
+                    backup, leave retention out
+                  rule: >-
+                    has(self.count) || has(self.maxAge) || has(self.daily) || has(self.weekly) ||
+                    has(self.monthly)
               schedule:
                 description: A cron line as a CronJob takes it, such as "0 3 * * *" or "@hourly".
                 maxLength: 128
@@ -2073,6 +2168,45 @@ spec:
                   rule: >-
                     self.matches('^[A-Za-z][-+_A-Za-z0-9]*(/[-+_A-Za-z0-9]+)*$') && self != 'Local'
                     && timestamp('2000-01-01T00:00:00Z').getHours(self) >= 0
+              verify:
+                description: "Run drills: restore the latest that is stored, start etcd on it, and compare its keys with the cluster's."
+                properties:
+                  schedule:
+                    description: "When drills run, as a cron line in the schedule's timeZone. Unset: after each backup."
+                    maxLength: 128
+                    type: string
+                    x-kubernetes-validations:
+                    - message: verify.schedule cannot have TZ or CRON_TZ; use timeZone
+                      rule: "!self.contains('TZ')"
+                    - message: "verify.schedule must have five fields: minute, hour, day of month, month and day of week"
+                      rule: >-
+                        self.contains('TZ') || self.startsWith('@') ||
+                        self.matches(r'^\s*[^@=\s]+(\s+\S+){4}\s*$')
+                    - message: >-
+                        verify.schedule must be @yearly, @monthly, @weekly, @daily, @hourly, or @every
+                        with a duration such as 1h30m or 2d
+                      rule: "!self.startsWith('@') || self.matches(r'^@(yearly|annually|monthly|weekly|daily|midnight|hourly|every ([-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)|( *([0-9]{1,4}([.][0-9]{1,2})? *(?i:w|weeks?|d|days?)|[0-9]{1,6}([.][0-9]{1,2})? *(?i:h|hrs?|hours?)|[0-9]{1,6} *(m|(?i:mins?|minutes?|s|secs?|seconds?)))){1,5} *))$')"
+                    - message: >-
+                        the minute in verify.schedule must be * or 0 to 59, optionally as a list, a
+                        range or with a step
+                      rule: "!self.matches(r'^\\s*[^@=\\s]+(\\s+\\S+){4}\\s*$') || self.matches(r'^\\s*(\\S+\\s+){0},*(([*?]|([+]?0*([1-5]?[0-9]))(-([+]?0*([1-5]?[0-9])))?)(/[+]?0*[1-9][0-9]*)?(,+|,*\\s[\\s\\S]*|$))+$')"
+                    - message: >-
+                        the hour in verify.schedule must be * or 0 to 23, optionally as a list, a range
+                        or with a step
+                      rule: "!self.matches(r'^\\s*[^@=\\s]+(\\s+\\S+){4}\\s*$') || self.matches(r'^\\s*(\\S+\\s+){1},*(([*?]|([+]?0*(1?[0-9]|2[0-3]))(-([+]?0*(1?[0-9]|2[0-3])))?)(/[+]?0*[1-9][0-9]*)?(,+|,*\\s[\\s\\S]*|$))+$')"
+                    - message: >-
+                        the day of month in verify.schedule must be * or 1 to 31, optionally as a list,
+                        a range or with a step
+                      rule: "!self.matches(r'^\\s*[^@=\\s]+(\\s+\\S+){4}\\s*$') || self.matches(r'^\\s*(\\S+\\s+){2},*(([*?]|([+]?0*([12]?[1-9]|[123]0|31))(-([+]?0*([12]?[1-9]|[123]0|31)))?)(/[+]?0*[1-9][0-9]*)?(,+|,*\\s[\\s\\S]*|$))+$')"
+                    - message: >-
+                        the month in verify.schedule must be * or 1 to 12 or JAN to DEC, optionally as
+                        a list, a range or with a step
+                      rule: "!self.matches(r'^\\s*[^@=\\s]+(\\s+\\S+){4}\\s*$') || self.matches(r'^\\s*(\\S+\\s+){3},*(([*?]|([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))(-([+]?0*([1-9]|1[0-2])|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)))?)(/[+]?0*[1-9][0-9]*)?(,+|,*\\s[\\s\\S]*|$))+$')"
+                    - message: >-
+                        the day of week in verify.schedule must be * or 0 to 6 or SUN to SAT,
+                        optionally as a list, a range or with a step
+                      rule: "!self.matches(r'^\\s*[^@=\\s]+(\\s+\\S+){4}\\s*$') || self.matches(r'^\\s*(\\S+\\s+){4},*(([*?]|([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat))(-([+]?0*([0-6])|(?i:sun|mon|tue|wed|thu|fri|sat)))?)(/[+]?0*[1-9][0-9]*)?(,+|,*\\s[\\s\\S]*|$))+$')"
+                type: object
             required:
             - clusterName
             - schedule
@@ -2139,6 +2273,11 @@ spec:
                 description: successes and failures include the backups that were scheduled up to this time.
                 format: date-time
                 type: string
+              drillFailure:
+                description: >-
+                  Why the last drill failed, or the next cannot start. Cleared when a drill
+                  succeeds.
+                type: string
               dueSince:
                 description: When a backup became due, if none has succeeded since.
                 format: date-time
@@ -2148,6 +2287,13 @@ spec:
                 description: How many of its backups have failed.
                 minimum: 0.0
                 type: integer
+              gap:
+                description: What is missing between that window and an earlier one.
+                type: string
+              lastDrillTime:
+                description: When the last drill that has ended began, or else when verify was set.
+                format: date-time
+                type: string
               lastFailure:
                 description: Why the last backup failed. Cleared when a backup succeeds.
                 type: string
@@ -2161,6 +2307,13 @@ spec:
                 type: string
               lastSuccessUrl:
                 description: The URL of the last good backup.
+                type: string
+              lastVerifiedTime:
+                description: When a drill last succeeded.
+                format: date-time
+                type: string
+              lastVerifiedUrl:
+                description: The backup that it restored. Retention keeps it.
                 type: string
               nextRunTime:
                 description: When the next backup is due. It starts once the one before has ended.
@@ -2178,6 +2331,38 @@ spec:
               pruneError:
                 description: Why pruning failed after the last good backup.
                 type: string
+              recordingFailure:
+                description: Why the window is not keeping up.
+                type: string
+              recoverable:
+                description: "With continuous: the latest unbroken window, in which any time and revision can be restored."
+                properties:
+                  clusterId:
+                    description: The ID of the cluster whose past this is.
+                    type: string
+                  from:
+                    description: The earliest time.
+                    format: date-time
+                    type: string
+                  fromRevision:
+                    description: The earliest revision.
+                    format: int64
+                    type: integer
+                  to:
+                    description: The latest time. How far it is behind the present is the lag.
+                    format: date-time
+                    type: string
+                  toRevision:
+                    description: The latest revision.
+                    format: int64
+                    type: integer
+                required:
+                - clusterId
+                - from
+                - fromRevision
+                - to
+                - toRevision
+                type: object
               successes:
                 default: 0
                 description: How many of its backups have succeeded.
@@ -2296,12 +2481,22 @@ spec:
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                         type: object
+                      schedule:
+                        description: >-
+                          An EtcdBackupSchedule in this namespace, instead of name. It stands for its
+                          directory in its store, and its podTemplate is used.
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: "source.backup.schedule must be an object's name: a-z, 0-9, '-' and '.'"
+                          rule: >-
+                            self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                       store:
                         description: >-
                           Where to read the backup from, instead of name. The url points to a backup, or
                           to a file from etcdctl snapshot save, gzipped or not. A url that ends in / means
-                          the newest backup in that directory, and is refused if the backups there have
-                          several cluster IDs.
+                          the newest backup in that directory with all changes that are recorded after it,
+                          and is refused if the backups there have several cluster IDs.
                         properties:
                           addressing:
                             description: "Whether S3 requests name the bucket in the Path or in the Host. Unset: Path."
@@ -2438,10 +2633,39 @@ spec:
                           rule: "!has(self.endpoint) || !self.url.startsWith('pvc://')"
                         - message: store.caSecretRef cannot be set with a pvc:// URL
                           rule: "!has(self.caSecretRef) || !self.url.startsWith('pvc://')"
+                      until:
+                        description: >-
+                          The point in the recorded past to restore. A backup that is named then only
+                          says which cluster's past is meant.
+                        properties:
+                          revision:
+                            description: The last revision that is restored.
+                            format: int64
+                            minimum: 1.0
+                            type: integer
+                          time:
+                            description: >-
+                              No later write is restored. RFC 3339, or such as "2030-01-01 11:00
+                              Europe/Berlin".
+                            maxLength: 96
+                            type: string
+                            x-kubernetes-validations:
+                            - message: >-
+                                until.time must be a date and a time with Z, an offset or a zone, such as
+                                2030-01-01T10:00:00Z or 2030-01-01 11:00 Europe/Berlin
+                              rule: >-
+                                self.matches(r'^(?i)\s*\d{4}-\d\d-\d\d[t
+                                ]+\d\d:\d\d[:.,\d]*\s*(z|[-+]\d|\[?(utc|gmt|[a-z]+/))')
+                        type: object
+                        x-kubernetes-validations:
+                        - message: until needs a revision or a time, and not both
+                          rule: has(self.revision) != has(self.time)
                     type: object
                     x-kubernetes-validations:
-                    - message: backup needs the name of an EtcdBackup or a store, and not both
-                      rule: has(self.name) != has(self.store)
+                    - message: >-
+                        backup needs the name of an EtcdBackup or a store or a schedule, and only one
+                        of them
+                      rule: "has(self.schedule) ? !has(self.name) && !has(self.store) : has(self.name) != has(self.store)"
                   member:
                     description: "With type Survivor: the pod whose data is used. Unset: the voter with the latest log."
                     maxLength: 63
@@ -2661,6 +2885,7 @@ rules:
   - apps
   resources:
   - statefulsets
+  - deployments
   verbs:
   - get
   - list

@@ -5,10 +5,12 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt};
+use membership::ClusterId;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 use serde::Serialize;
 
+use crate::changes::CHANGES;
 use crate::format::{Metadata, Name};
 use crate::store::{Store, explain};
 
@@ -24,6 +26,7 @@ pub struct Backup {
 }
 
 /// A metadata object, with or without its data.
+#[derive(Clone)]
 pub(crate) struct Record {
     pub name: Name,
     pub data: Path,
@@ -31,6 +34,7 @@ pub(crate) struct Record {
     pub is_whole: bool,
     /// Deleting it frees nothing, since the store keeps it as an old version.
     pub is_versioned: bool,
+    pub is_verified: bool,
 }
 
 #[derive(Default)]
@@ -46,7 +50,10 @@ pub async fn list(store: &Store) -> Result<Vec<Backup>> {
         if let Some(directory) = store.local_path() {
             std::fs::read_dir(directory)?;
         }
+        // Segments can outnumber the backups by far.
+        let is_named = |it: &ObjectMeta| it.location.extension() != Some("segment");
         let objects = store.objects.list(Some(&store.location.path));
+        let objects = objects.try_filter(|it| std::future::ready(is_named(it)));
         records(store, objects.try_collect().await.map_err(explain)?).await
     };
     let records = (read.await).with_context(|| format!("listing {}", store.url()))?;
@@ -66,13 +73,26 @@ pub async fn list(store: &Store) -> Result<Vec<Backup>> {
 ///
 /// So is the choice among cluster IDs. The later cluster may have started empty, and even one that
 /// was restored from the earlier may hold the wrong data.
-pub(crate) async fn newest(store: &Store) -> Result<Path> {
+pub(crate) async fn newest(store: &Store, of: Option<ClusterId>) -> Result<Path> {
     let listing = store.entries().await?;
-    match (
-        &by_cluster(listing.objects)[..],
-        listing.common_prefixes.first(),
-    ) {
+    let mut all = by_cluster(listing.objects);
+    let has_changes = (listing.common_prefixes.iter()).any(|it| it.filename() == Some(CHANGES));
+    if let Some(cluster) = of {
+        all.retain(|it| it.name.cluster == cluster);
+        ensure!(
+            !all.is_empty(),
+            "there is no backup of cluster {cluster} in this directory"
+        );
+    }
+    let mut below = listing.common_prefixes.iter();
+    match (&all[..], below.find(|it| it.filename() != Some(CHANGES))) {
         ([only], _) => Ok(only.newest.location.clone()),
+        (several @ [_, ..], _) if has_changes => bail!(
+            "this directory has the past of {} clusters, so the newest may be the wrong one; \
+             give a time or a revision to restore to. What can be restored: {}",
+            several.len(),
+            crate::changes::describe(store).await?
+        ),
         ([], Some(below)) => bail!(
             "there is no backup in this directory; try one below it, such as {}/",
             store.location.url_of(below)
@@ -137,8 +157,14 @@ fn choices(store: &Store, all: &[Series]) -> String {
     choices.join("; ")
 }
 
+/// Of this one directory.
+pub(crate) async fn records_in(store: &Store) -> Result<Records> {
+    let read = async { records(store, store.entries().await?.objects).await };
+    (read.await).with_context(|| format!("listing {}", store.url()))
+}
+
 /// Fails only if the store gives none of the metadata, as when it is down.
-pub(crate) async fn records(store: &Store, objects: Vec<ObjectMeta>) -> Result<Records> {
+async fn records(store: &Store, objects: Vec<ObjectMeta>) -> Result<Records> {
     let sizes: HashMap<_, _> = (objects.into_iter())
         .map(|object| (object.location, object.size))
         .collect();
@@ -164,6 +190,7 @@ pub(crate) async fn records(store: &Store, objects: Vec<ObjectMeta>) -> Result<R
                 records.read.push(Record {
                     is_whole: size == Some(metadata.size_bytes),
                     is_versioned: store.keeps(&object),
+                    is_verified: sizes.contains_key(&beside(&data, &name.verified())),
                     name,
                     data,
                     metadata,
@@ -217,7 +244,7 @@ pub(crate) fn check_size(metadata: &Metadata, size: u64) -> Result<()> {
     Ok(())
 }
 
-fn name_of(path: &Path, suffix: &str) -> Option<Name> {
+pub(crate) fn name_of(path: &Path, suffix: &str) -> Option<Name> {
     Name::parse(path.filename()?, suffix)
 }
 

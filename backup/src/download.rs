@@ -30,6 +30,15 @@ pub struct Download {
     pub snapshot: BoxStream<'static, Result<Bytes>>,
 }
 
+impl Download {
+    pub async fn save(mut self, to: &mut impl io::Write, name: &str) -> Result<()> {
+        while let Some(chunk) = self.snapshot.try_next().await? {
+            (to.write_all(&chunk)).with_context(|| format!("writing {name}"))?;
+        }
+        Ok(())
+    }
+}
+
 /// Reads one of our backups, or a plain snapshot, gzipped or not. The stream is the plain snapshot
 /// with etcd's trailing hash, and ends with an error unless all checks have passed. It stops where
 /// the snapshot says that it ends, whatever follows in the object.
@@ -69,7 +78,7 @@ pub async fn download(from: &str, options: &StoreOptions) -> Result<Download> {
 /// An object without metadata is accepted: it was copied alone, and carries etcd's hash.
 async fn open(store: &Store, url: &mut String) -> Result<(Path, Option<Metadata>, GetResult)> {
     let path = if store.location.is_directory {
-        catalog::newest(store).await?
+        catalog::newest(store, None).await?
     } else {
         store.location.path.clone()
     };
@@ -126,19 +135,21 @@ async fn transfer(
 fn chunks_of(object: GetResult) -> BoxStream<'static, Result<Bytes>> {
     match object.payload {
         GetResultPayload::Stream(chunks) => chunks.map_err(explain).boxed(),
-        GetResultPayload::File(file, _) => {
-            let read = |(mut file, at): (std::fs::File, u64)| {
-                io::Seek::seek(&mut file, io::SeekFrom::Start(at))?;
-                let chunk = read_chunk(&mut file)?;
-                let next = at + chunk.len() as u64;
-                Ok((!chunk.is_empty()).then_some((chunk, (file, next))))
-            };
-            stream::try_unfold((file, object.range.start), move |state| async move {
-                tokio::task::spawn_blocking(move || read(state)).await?
-            })
-            .boxed()
-        }
+        GetResultPayload::File(file, _) => chunks_of_file(file, object.range.start),
     }
+}
+
+pub(crate) fn chunks_of_file(file: std::fs::File, start: u64) -> BoxStream<'static, Result<Bytes>> {
+    let read = |(mut file, at): (std::fs::File, u64)| {
+        io::Seek::seek(&mut file, io::SeekFrom::Start(at))?;
+        let chunk = read_chunk(&mut file)?;
+        let next = at + chunk.len() as u64;
+        Ok((!chunk.is_empty()).then_some((chunk, (file, next))))
+    };
+    stream::try_unfold((file, start), move |state| async move {
+        tokio::task::spawn_blocking(move || read(state)).await?
+    })
+    .boxed()
 }
 
 fn read_chunk(from: impl Read) -> io::Result<Bytes> {

@@ -4,6 +4,8 @@
 //! described in `docs/backup-format.md`.
 
 mod catalog;
+mod changes;
+mod digest;
 mod download;
 mod format;
 mod rebuild;
@@ -13,10 +15,13 @@ mod store;
 mod upload;
 
 pub use catalog::{Backup, list};
+pub use changes::segment::{Change, KeyValue, Position, Segment};
+pub use changes::{Moment, SegmentName, Sink, Timeline, Wanted};
+pub use digest::Digest;
 pub use download::{Download, download};
-pub use format::Metadata;
+pub use format::{AuthState, Metadata};
 pub use rebuild::{Invocation, Rebuild};
-pub use retention::{Pruned, Retention, prune};
+pub use retention::{Pruned, Retention, Tiers, delete_cluster, mark_verified, prune};
 pub use snapshot::{Facts, Inspector, inspect_database, read_bucket};
 pub use store::{Store, StoreOptions, parse_duration};
 pub use upload::{BadSource, Origin, Upload};

@@ -12,7 +12,7 @@ use object_store::{MultipartUpload, ObjectStoreExt, PutPayload};
 use tokio::task::{JoinSet, spawn_blocking};
 
 use crate::catalog::Backup;
-use crate::format::{Encoder, FORMAT, Metadata, Name};
+use crate::format::{AuthState, Encoder, FORMAT, Key, Metadata, Name};
 use crate::snapshot::Inspector;
 use crate::store::{Store, explain};
 
@@ -32,6 +32,8 @@ pub struct Origin {
     pub cluster: ClusterId,
     pub etcd_version: String,
     pub schedule: Option<String>,
+    pub base: bool,
+    pub auth: Option<AuthState>,
     /// Roughly. It only sets the size of the parts.
     pub database_bytes: u64,
 }
@@ -64,7 +66,12 @@ impl<'a> Upload<'a> {
         })
     }
 
-    pub async fn send(&mut self, snapshot: impl Stream<Item = Result<Bytes>>) -> Result<Backup> {
+    /// `digest` is asked for that of the snapshot's revision.
+    pub async fn send(
+        &mut self,
+        snapshot: impl Stream<Item = Result<Bytes>>,
+        digest: impl AsyncFnOnce(i64) -> Option<String>,
+    ) -> Result<Backup> {
         if let Some(directory) = self.store.local_path() {
             remove_abandoned(&directory);
         }
@@ -101,6 +108,10 @@ impl<'a> Upload<'a> {
             snapshot_bytes,
             size_bytes: tally.size,
             sha256: tally.sha256(),
+            key_id: self.store.key.as_ref().map(Key::id),
+            base: self.origin.base,
+            auth: self.origin.auth,
+            digest: digest(facts.revision).await,
         };
         (self.commit(&metadata).await).with_context(|| self.doing())?;
         let data = self.store.child(&self.name.data());

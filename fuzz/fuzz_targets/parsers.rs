@@ -13,13 +13,34 @@
 #[expect(dead_code, reason = "the files' paths are of no use here")]
 #[path = "../../launcher/src/netconf.rs"]
 mod netconf;
+#[path = "../../backup/src/changes/segment.rs"]
+mod segment;
 #[path = "../../launcher/src/volume/wal.rs"]
 mod wal;
 
 use membership::{Hints, MemberList, Report, Roster};
+use segment::{Position, Segment};
 use wal::Extent;
 
+/// The input stands for the changes, behind a start and a checksum that are right.
+fn read_segment(changes: &[u8]) {
+    let bounds = (Position::after(1), Position::after(3));
+    let _ = Segment::decode(changes.to_vec().into(), "name", bounds);
+    let mut plain = Segment::at(bounds.0).encode("name");
+    plain.splice(plain.len() - 4.., changes.iter().copied());
+    plain.extend(crc32c::crc32c(&plain).to_le_bytes());
+    if let Ok(read) = Segment::decode(plain.into(), "name", bounds) {
+        let mut again = Segment::at(bounds.0);
+        read.iter().for_each(|it| again.push(&it.1).unwrap());
+        again.end_revision();
+        assert!(!again.is_full() && (again.start, again.end.complete()) == (bounds.0, 3));
+        let reread = Segment::decode(again.encode("name").into(), "name", bounds);
+        assert!(reread.unwrap() == read);
+    }
+}
+
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    read_segment(bytes);
     let head = wal::summarize(bytes, Extent::Head).unwrap();
     let whole = wal::summarize(bytes, Extent::Whole).unwrap();
     assert_eq!(head.used, whole.used);

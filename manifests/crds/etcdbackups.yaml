@@ -301,7 +301,7 @@ spec:
                 description: "For a scheduled backup: what pruning could not free, because the bucket keeps versions."
                 type: string
               oldestKept:
-                description: "For a scheduled backup: the URL of the schedule's oldest backup that is left after pruning."
+                description: "For a scheduled backup: the URL of the schedule's backup from which on pruning left all."
                 type: string
               phase:
                 default: Pending

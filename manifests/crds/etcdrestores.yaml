@@ -102,12 +102,22 @@ spec:
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                         type: object
+                      schedule:
+                        description: >-
+                          An EtcdBackupSchedule in this namespace, instead of name. It stands for its
+                          directory in its store, and its podTemplate is used.
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: "source.backup.schedule must be an object's name: a-z, 0-9, '-' and '.'"
+                          rule: >-
+                            self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                       store:
                         description: >-
                           Where to read the backup from, instead of name. The url points to a backup, or
                           to a file from etcdctl snapshot save, gzipped or not. A url that ends in / means
-                          the newest backup in that directory, and is refused if the backups there have
-                          several cluster IDs.
+                          the newest backup in that directory with all changes that are recorded after it,
+                          and is refused if the backups there have several cluster IDs.
                         properties:
                           addressing:
                             description: "Whether S3 requests name the bucket in the Path or in the Host. Unset: Path."
@@ -244,10 +254,39 @@ spec:
                           rule: "!has(self.endpoint) || !self.url.startsWith('pvc://')"
                         - message: store.caSecretRef cannot be set with a pvc:// URL
                           rule: "!has(self.caSecretRef) || !self.url.startsWith('pvc://')"
+                      until:
+                        description: >-
+                          The point in the recorded past to restore. A backup that is named then only
+                          says which cluster's past is meant.
+                        properties:
+                          revision:
+                            description: The last revision that is restored.
+                            format: int64
+                            minimum: 1.0
+                            type: integer
+                          time:
+                            description: >-
+                              No later write is restored. RFC 3339, or such as "2030-01-01 11:00
+                              Europe/Berlin".
+                            maxLength: 96
+                            type: string
+                            x-kubernetes-validations:
+                            - message: >-
+                                until.time must be a date and a time with Z, an offset or a zone, such as
+                                2030-01-01T10:00:00Z or 2030-01-01 11:00 Europe/Berlin
+                              rule: >-
+                                self.matches(r'^(?i)\s*\d{4}-\d\d-\d\d[t
+                                ]+\d\d:\d\d[:.,\d]*\s*(z|[-+]\d|\[?(utc|gmt|[a-z]+/))')
+                        type: object
+                        x-kubernetes-validations:
+                        - message: until needs a revision or a time, and not both
+                          rule: has(self.revision) != has(self.time)
                     type: object
                     x-kubernetes-validations:
-                    - message: backup needs the name of an EtcdBackup or a store, and not both
-                      rule: has(self.name) != has(self.store)
+                    - message: >-
+                        backup needs the name of an EtcdBackup or a store or a schedule, and only one
+                        of them
+                      rule: "has(self.schedule) ? !has(self.name) && !has(self.store) : has(self.name) != has(self.store)"
                   member:
                     description: "With type Survivor: the pod whose data is used. Unset: the voter with the latest log."
                     maxLength: 63

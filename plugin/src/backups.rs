@@ -1,21 +1,68 @@
 //! `backups`: a cluster's EtcdBackups and schedules.
 
 use anyhow::Result;
+use api::pods::Purpose;
 use api::{EtcdBackup, EtcdBackupSchedule, Phase};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, explain, name};
+use crate::cluster::{Cluster, Which, explain, name};
+use crate::job::Job;
 use crate::kubectl::Kubectl;
 use crate::output::{self, Format};
+use crate::past::Where;
 use crate::stores::Known;
 use crate::text::{self, or_dash};
 
-pub fn run(cluster: &Cluster, kubectl: &Kubectl, format: Option<Format>) -> Result<()> {
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    which: Which,
+    /// List what the store holds, with or without an EtcdBackup. Any flag below does the same
+    #[arg(long)]
+    stored: bool,
+    #[command(flatten)]
+    place: Where,
+}
+
+pub fn run(args: &Args, kubectl: &Kubectl, format: Option<Format>) -> Result<()> {
+    let cluster = &args.which.find(kubectl)?;
     let known = Known::read(cluster, kubectl)?;
+    if args.stored || args.place.is_given() {
+        let (place, purpose) = (&args.place.place(cluster, &known)?, Purpose::Look("list"));
+        let stored = Job {
+            cluster,
+            kubectl,
+            place,
+            purpose,
+        }
+        .run(&[])?;
+        return output::result(format, &stored, &describe_stored(&stored));
+    }
     let list = json!({"apiVersion": "v1", "kind": "List", "items": known.backups});
     output::result(format, &list, &describe(cluster, &known, Timestamp::now()))
+}
+
+fn describe_stored(all: &[Value]) -> String {
+    let row = |it: &Value| {
+        let word = |field: &str| or_dash(it[field].as_str());
+        let size = or_dash(it["sizeBytes"].as_u64().map(text::bytes));
+        [
+            word("time"),
+            word("clusterId"),
+            it["revision"].to_string(),
+            size,
+            word("url"),
+        ]
+    };
+    match all {
+        [] => "It holds no backup.".into(),
+        _ => text::table(
+            ["TIME", "CLUSTER ID", "REVISION", "SIZE", "URL"],
+            &Vec::from_iter(all.iter().map(row)),
+        ),
+    }
 }
 
 /// What the conditions of a backup or a restore say.
@@ -59,6 +106,14 @@ pub fn schedule_summary(schedule: &EtcdBackupSchedule, now: Timestamp) -> String
     if let Some(time) = status.last_success_time {
         line += &format!(", and last succeeded {}", text::when(time.0, now));
     }
+    if let Some(time) = status.last_verified_time {
+        line += &format!("; verified {}", text::when(time.0, now));
+    }
+    if let Some(it) = status.recoverable {
+        let to = text::when(it.to.0, now);
+        line += &format!("; any time from {} to {to} can be restored", it.from.0);
+    }
+    line.extend(status.gap.map(|gap| format!("; {gap}")));
     let is_trouble = |it: &&Condition| it.type_ == "Degraded" && it.status == "True";
     if let Some(trouble) = status.conditions.iter().find(is_trouble) {
         line += &format!("; {}", explain(trouble));
@@ -81,7 +136,7 @@ fn describe(cluster: &Cluster, known: &Known, now: Timestamp) -> String {
     };
     let rows: Vec<_> = known.backups.iter().map(row).collect();
     let mut page = if rows.is_empty() {
-        format!("{cluster} has no EtcdBackup. Its store may still hold backups.\n")
+        format!("{cluster} has no EtcdBackup. Its store may still hold backups: see --stored.\n")
     } else {
         let titles = [
             "NAME",

@@ -39,24 +39,28 @@ pub enum Progress {
     Failed(String),
 }
 
+/// Has the user type a name: at night, a reflex types y into the wrong terminal.
+pub fn confirm(yes: bool, name: &str) -> Result<()> {
+    if yes {
+        return Ok(());
+    }
+    ensure!(
+        io::stdin().is_terminal(),
+        "there is no terminal to ask at, so nothing was changed; add --yes to go on"
+    );
+    write!(io::stderr(), "\nType {name} to go on: ")?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    ensure!(
+        answer.trim() == name,
+        "that is not {name}; nothing was changed"
+    );
+    Ok(())
+}
+
 impl Change {
-    /// Has the user type a name: at night, a reflex types y into the wrong terminal.
     pub fn confirm(&self, name: &str) -> Result<()> {
-        if self.yes {
-            return Ok(());
-        }
-        ensure!(
-            io::stdin().is_terminal(),
-            "there is no terminal to ask at, so nothing was changed; add --yes to go on"
-        );
-        write!(io::stderr(), "\nType {name} to go on: ")?;
-        let mut answer = String::new();
-        io::stdin().read_line(&mut answer)?;
-        ensure!(
-            answer.trim() == name,
-            "that is not {name}; nothing was changed"
-        );
-        Ok(())
+        confirm(self.yes, name)
     }
 
     /// Looks until it is over, and returns what was last seen. An API server that is away for a

@@ -5,7 +5,10 @@ use clap::{Parser, Subcommand};
 use crate::cluster::Which;
 use crate::flags::Flags;
 use crate::output::Format;
-use crate::{backup, ctl, recover, release, replace, report, restart, restore, rotate_ca};
+use crate::{
+    backup, backups, ctl, delete_backups, look, put_back, recover, release, replace, report,
+    restart, restore, rotate_ca,
+};
 
 /// Looks after the etcd clusters of etcd-launcher. In trouble, start with `kubectl etcd status`.
 #[derive(Debug, Parser)]
@@ -28,8 +31,14 @@ pub enum Verb {
     /// Take a backup now
     Backup(backup::Args),
     /// List the backups and their schedules
-    Backups(Which),
-    /// Replace all data with a backup, or with nothing
+    Backups(backups::Args),
+    /// Count a backup's keys and bytes by prefix
+    Keys(look::KeysArgs),
+    /// Show when keys were changed, from a continuous backup
+    History(look::HistoryArgs),
+    /// Write some keys of a backup into the live cluster, and leave the others alone
+    PutBack(put_back::Args),
+    /// Replace all data with a backup, with that of an earlier time, or with nothing
     Restore(restore::Args),
     /// Rebuild a cluster that has lost its quorum, from a surviving member
     Recover(recover::Args),
@@ -41,6 +50,8 @@ pub enum Verb {
     RotateCa(rotate_ca::Args),
     /// Delete the old data that restores have set aside
     Release(release::Args),
+    /// Delete the backups of a former cluster ID from the store
+    DeleteBackups(delete_backups::Args),
     /// Run etcdctl in a healthy member
     Ctl(ctl::Args),
     /// Write status, objects, events and logs into one archive, without secrets
@@ -54,8 +65,14 @@ impl Verb {
         use Verb::*;
         match self {
             Backup(_) | Restore(_) | Recover(_) | Replace(_) | Restart(_) | RotateCa(_)
-            | Release(_) => true,
-            Status(_) | Backups(_) | Ctl(_) | Report(_) | Completion { .. } => false,
+            | Release(_) | PutBack(_) | DeleteBackups(_) => true,
+            Status(_)
+            | Backups(_)
+            | Keys(_)
+            | History(_)
+            | Ctl(_)
+            | Report(_)
+            | Completion { .. } => false,
         }
     }
 }

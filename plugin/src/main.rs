@@ -11,11 +11,16 @@ mod cluster;
 mod complete;
 mod controller;
 mod ctl;
+mod delete_backups;
 mod flags;
+mod job;
 mod kubectl;
+mod look;
 mod members;
 mod output;
 mod parallel;
+mod past;
+mod put_back;
 mod recover;
 mod release;
 mod replace;
@@ -69,7 +74,11 @@ fn run(cli: Cli) -> Result<()> {
     match cli.verb {
         Verb::Status(which) => status::run(&which.find(kubectl)?, kubectl, format),
         Verb::Backup(args) => backup::run(&args, kubectl, format),
-        Verb::Backups(which) => backups::run(&which.find(kubectl)?, kubectl, format),
+        Verb::Backups(args) => backups::run(&args, kubectl, format),
+        Verb::Keys(args) => look::keys(&args, kubectl, format),
+        Verb::History(args) => look::history(&args, kubectl, format),
+        Verb::PutBack(args) => put_back::run(&args, kubectl, format),
+        Verb::DeleteBackups(args) => delete_backups::run(&args, kubectl, format),
         Verb::Restore(args) => restore::run(&args, kubectl, format),
         Verb::Recover(args) => recover::run(&args, kubectl, format),
         Verb::Replace(args) => replace::run(&args, kubectl, format),

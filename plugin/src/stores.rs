@@ -112,6 +112,11 @@ impl Known {
         self.backups.iter().rev().filter(|it| it.succeeded())
     }
 
+    /// The schedules with continuous backup.
+    pub fn recording(&self) -> impl Iterator<Item = &EtcdBackupSchedule> {
+        (self.schedules.iter()).filter(|it| it.spec.continuous.is_some())
+    }
+
     fn schedule_names(&self) -> String {
         listed(self.schedules.iter().map(|it| name(&it.metadata)))
     }

@@ -55,7 +55,7 @@ pub struct EtcdBackupStatus {
     pub etcd_version: Option<String>,
     /// For a scheduled backup: how many older backups it pruned from the store.
     pub pruned: Option<u64>,
-    /// For a scheduled backup: the URL of the schedule's oldest backup that is left after pruning.
+    /// For a scheduled backup: the URL of the schedule's backup from which on pruning left all.
     pub oldest_kept: Option<String>,
     /// For a scheduled backup: what pruning could not free, because the bucket keeps versions.
     pub not_freed: Option<String>,

@@ -8,6 +8,8 @@ pub const API_VERSION: &str = "etcdlauncher.io/v1alpha1";
 
 pub const CLUSTER_LABEL: &str = "etcdlauncher.io/cluster";
 pub const COMPONENT_LABEL: &str = "etcdlauncher.io/component";
+/// On a recorder whose claim only one node can mount, and on the pods that must therefore join it.
+pub const CLAIM_LABEL: &str = "etcdlauncher.io/claim";
 
 /// On claims: the pinned cluster ID.
 pub const CLUSTER_ID: &str = "etcdlauncher.io/cluster-id";

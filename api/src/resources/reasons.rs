@@ -102,7 +102,7 @@ reasons! {
     NEEDS_PERSON => ClusterNotFound Hibernated TemplateRefused SecretNotFound ClaimNotFound
         PodRefused PodWaiting BackupFailed JobDeleted;
     // Of a schedule.
-    NEEDS_PERSON => InvalidSchedule Overdue PruneFailed ClockSkew;
+    NEEDS_PERSON => InvalidSchedule Overdue PruneFailed ClockSkew NotRecording DrillFailed;
 }
 
 reasons! {
@@ -114,7 +114,7 @@ reasons! {
     minutes(60) => Queued Preparing Starting;
     // It cannot start.
     NEEDS_PERSON => ClusterNotFound Hibernated StaleReplaces HasQuorum NoSurvivor BackupNotFound
-        BackupFailed TemplateRefused SecretNotFound ClaimNotFound PodRefused PodWaiting;
+        BackupFailed InvalidTime TemplateRefused SecretNotFound ClaimNotFound PodRefused PodWaiting;
     // It started, and failed.
     NEEDS_PERSON => DeliveryFailed PreparationFailed SeedLost Superseded OutcomeUnknown;
 }

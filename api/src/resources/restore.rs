@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::crd::{self, condition_path};
 use super::rules::{Rule, cluster_name, immutable, matches, object_name, rule};
 use super::{Phase, Store, conditions, free_form, store};
+use crate::Point;
 
 /// The restore to carry out. Immutable.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -61,14 +62,46 @@ pub struct BackupSource {
     /// An EtcdBackup in this namespace. Its store and its podTemplate are used.
     #[schemars(length(max = 253))]
     pub name: Option<String>,
+    /// An EtcdBackupSchedule in this namespace, instead of name. It stands for its directory in its
+    /// store, and its podTemplate is used.
+    #[schemars(length(max = 253))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<String>,
     /// Where to read the backup from, instead of name. The url points to a backup, or to a file
     /// from etcdctl snapshot save, gzipped or not. A url that ends in / means the newest backup in
-    /// that directory, and is refused if the backups there have several cluster IDs.
+    /// that directory with all changes that are recorded after it, and is refused if the backups
+    /// there have several cluster IDs.
     pub store: Option<Store>,
+    /// The point in the recorded past to restore. A backup that is named then only says which
+    /// cluster's past is meant.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<Until>,
     /// Merged over the pod template of the Job that fetches the backup, as kubectl patch would.
     #[serde(default)]
     #[schemars(schema_with = "free_form::job_template")]
     pub pod_template: Option<Value>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Until {
+    /// The last revision that is restored.
+    #[schemars(range(min = 1))]
+    pub revision: Option<i64>,
+    /// No later write is restored. RFC 3339, or such as "2030-01-01 11:00 Europe/Berlin".
+    #[schemars(length(max = 96))]
+    pub time: Option<String>,
+}
+
+impl Until {
+    pub fn point(&self) -> Result<Point, String> {
+        // The schema admits no time that depends on the present.
+        let time = |text| crate::parse_time(text, jiff::Timestamp::UNIX_EPOCH);
+        match (self.revision, &self.time) {
+            (Some(revision), _) => Ok(Point::Revision(revision)),
+            (None, text) => (time(text.as_deref().unwrap_or_default()).map(Point::Time))
+                .map_err(|cause| format!("until.time: {cause}")),
+        }
+    }
 }
 
 /// The progress and result of the restore.
@@ -107,10 +140,21 @@ pub(super) fn backup_rules(at: &str) -> Vec<Rule> {
     let mut rules = vec![
         rule(
             at,
-            "has(self.name) != has(self.store)",
-            "backup needs the name of an EtcdBackup or a store, and not both",
+            "has(self.schedule) ? !has(self.name) && !has(self.store) : has(self.name) != has(self.store)",
+            "backup needs the name of an EtcdBackup or a store or a schedule, and only one of them",
         ),
         object_name(&format!("{at}.name")),
+        object_name(&format!("{at}.schedule")),
+        rule(
+            &format!("{at}.until"),
+            "has(self.revision) != has(self.time)",
+            "until needs a revision or a time, and not both",
+        ),
+        rule(
+            &format!("{at}.until.time"),
+            r"self.matches(r'^(?i)\s*\d{4}-\d\d-\d\d[t ]+\d\d:\d\d[:.,\d]*\s*(z|[-+]\d|\[?(utc|gmt|[a-z]+/))')",
+            "until.time must be a date and a time with Z, an offset or a zone, such as 2030-01-01T10:00:00Z or 2030-01-01 11:00 Europe/Berlin",
+        ),
     ];
     rules.extend(store::source_rules(&format!("{at}.store")));
     rules

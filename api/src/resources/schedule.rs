@@ -1,5 +1,7 @@
 //! The `EtcdBackupSchedule` resource. The doc comments here are what `kubectl explain` prints.
 
+use std::time::Duration;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -8,7 +10,8 @@ use serde_json::{Value, json};
 
 use super::crd::{self, condition_path};
 use super::rules::{Rule, SPAN, lasts, matches, rule};
-use super::{Span, Store, backup, free_form};
+use super::{Span, Store, backup, free_form, time};
+use crate::Window;
 
 /// When backups are taken, and how long they are kept.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -40,6 +43,11 @@ pub struct EtcdBackupScheduleSpec {
     pub before_upgrade: bool,
     /// Where the backups go: under <url>/<namespace>/<cluster>/.
     pub store: Store,
+    /// Also record every change, so that any second between the backups can be restored.
+    pub continuous: Option<Continuous>,
+    /// Run drills: restore the latest that is stored, start etcd on it, and compare its keys with
+    /// the cluster's.
+    pub verify: Option<Verify>,
     /// Which of this schedule's backups stay in the store. Unset: all.
     pub retention: Option<Retention>,
     /// How many EtcdBackups that succeeded are kept. It has no effect on the store. Unset: 10.
@@ -62,6 +70,75 @@ pub struct Retention {
     pub count: Option<u32>,
     /// Delete backups that are older than this, such as 30d. The newest backup is always kept.
     pub max_age: Option<Span>,
+    /// Beyond count and maxAge, keep the newest backup of each of this many days that have one.
+    #[schemars(range(min = 1, max = 10_000))]
+    pub daily: Option<u32>,
+    /// The same for weeks, which begin on Monday.
+    #[schemars(range(min = 1, max = 10_000))]
+    pub weekly: Option<u32>,
+    /// The same for months.
+    #[schemars(range(min = 1, max = 10_000))]
+    pub monthly: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Continuous {
+    /// How often the changes are written to the store, at least 1s. Unset: 5s.
+    pub interval: Option<Span>,
+}
+
+impl Continuous {
+    pub fn interval(&self) -> Duration {
+        (self.interval.as_ref().and_then(Span::duration)).unwrap_or(Duration::from_secs(5))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Verify {
+    /// When drills run, as a cron line in the schedule's timeZone. Unset: after each backup.
+    #[schemars(length(max = 128))]
+    pub schedule: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Recoverable {
+    /// The ID of the cluster whose past this is.
+    pub cluster_id: String,
+    /// The earliest time.
+    pub from: Time,
+    /// The latest time. How far it is behind the present is the lag.
+    pub to: Time,
+    /// The earliest revision.
+    pub from_revision: i64,
+    /// The latest revision.
+    pub to_revision: i64,
+}
+
+/// Status has whole seconds, so the times are rounded inwards.
+impl From<Window> for Recoverable {
+    fn from(window: Window) -> Recoverable {
+        let from = time(window.from + Duration::from_millis(999));
+        Recoverable {
+            cluster_id: window.cluster_id,
+            to: time(window.to).max(from.clone()),
+            from,
+            from_revision: window.from_revision,
+            to_revision: window.to_revision,
+        }
+    }
+}
+
+impl Recoverable {
+    pub fn window(&self) -> Window {
+        Window {
+            cluster_id: self.cluster_id.clone(),
+            from: self.from.0,
+            to: self.to.0,
+            from_revision: self.from_revision,
+            to_revision: self.to_revision,
+        }
+    }
 }
 
 /// The schedule's recent results and next run.
@@ -84,6 +161,20 @@ pub struct EtcdBackupScheduleStatus {
     pub not_freed: Option<String>,
     /// Why pruning failed after the last good backup.
     pub prune_error: Option<String>,
+    /// With continuous: the latest unbroken window, in which any time and revision can be restored.
+    pub recoverable: Option<Recoverable>,
+    /// What is missing between that window and an earlier one.
+    pub gap: Option<String>,
+    /// Why the window is not keeping up.
+    pub recording_failure: Option<String>,
+    /// When the last drill that has ended began, or else when verify was set.
+    pub last_drill_time: Option<Time>,
+    /// When a drill last succeeded.
+    pub last_verified_time: Option<Time>,
+    /// The backup that it restored. Retention keeps it.
+    pub last_verified_url: Option<String>,
+    /// Why the last drill failed, or the next cannot start. Cleared when a drill succeeds.
+    pub drill_failure: Option<String>,
     /// When the next backup is due. It starts once the one before has ended.
     pub next_run_time: Option<Time>,
     /// When a backup became due, if none has succeeded since.
@@ -110,9 +201,16 @@ pub(super) fn definition() -> Value {
         {"name": "Next", "type": "string", "jsonPath": ".status.nextRunTime"},
         {"name": "State", "type": "string", "jsonPath": condition_path("Ready", "reason")},
         {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+        {"name": "From", "type": "string", "jsonPath": ".status.recoverable.from", "priority": 1},
+        {"name": "Lag", "type": "date", "jsonPath": ".status.recoverable.to", "priority": 1},
+        {"name": "Verified", "type": "date", "jsonPath": ".status.lastVerifiedTime", "priority": 1},
     ]);
     let mut rules = backup::rules();
-    rules.extend(cron_rules());
+    rules.extend(
+        ["schedule", "verify.schedule"]
+            .into_iter()
+            .flat_map(cron_rules),
+    );
     rules.extend([
         rule(
             "spec.clusterName",
@@ -130,17 +228,24 @@ pub(super) fn definition() -> Value {
         ),
         rule(
             "spec.retention",
-            "has(self.count) || has(self.maxAge)",
-            "retention needs count or maxAge; to keep every backup, leave retention out",
+            "has(self.count) || has(self.maxAge) || has(self.daily) || has(self.weekly) || has(self.monthly)",
+            "retention needs count or maxAge, or daily, weekly or monthly; to keep every backup, leave retention out",
         ),
         lasts("spec.retention.maxAge", 1, "30d"),
+        lasts("spec.continuous.interval", 1, "5s"),
     ]);
     crd::of::<EtcdBackupSchedule>(columns, |_| {}, rules)
 }
 
 /// They let through a range that runs backwards and a date that never comes, which status names.
-fn cron_rules() -> Vec<Rule> {
-    let check = |holds: String, message: String| rule("spec.schedule", holds, message);
+fn cron_rules(field: &str) -> Vec<Rule> {
+    let check = |holds: String, message: String| {
+        rule(
+            &format!("spec.{field}"),
+            holds,
+            message.replace("schedule", field),
+        )
+    };
     let is = |pattern: &str| format!("self.matches(r'^{pattern}$')");
     let five_fields = is(r"\s*[^@=\s]+(\s+\S+){4}\s*");
     let duration = r"[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)";

@@ -64,6 +64,17 @@ pub struct EtcdClusterStatus {
 }
 
 impl EtcdClusterStatus {
+    /// For the launcher's commands that talk to this cluster.
+    pub fn flags(&self) -> Vec<String> {
+        let endpoints = format!("--endpoints={}", self.endpoints.join(","));
+        let id = (self.cluster_id.iter()).map(|id| format!("--cluster-id={id}"));
+        // DNS may answer for 30 s with a member's old address, or with none.
+        ["--wait=45s".into(), endpoints]
+            .into_iter()
+            .chain(id)
+            .collect()
+    }
+
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         conditions::find(&self.conditions, kind)
     }

@@ -70,6 +70,16 @@ impl Key {
         self.derive(salt, b"etcd-launcher backup 1 check")
     }
 
+    /// Tells keys apart in an object's name or metadata. Zero stands for no key.
+    pub(crate) fn id(&self) -> u32 {
+        let [a, b, c, d, ..] = self.derive(&[], b"etcd-launcher backup 1 id");
+        u32::from_be_bytes([a, b, c, d]).max(1)
+    }
+
+    pub(crate) fn for_digests(&self) -> [u8; 32] {
+        self.derive(&[], b"etcd-launcher backup 1 digest")
+    }
+
     fn for_object(&self, header: &Header) -> [u8; 32] {
         let salt = header.encryption.map(|it| it.salt).unwrap_or_default();
         self.derive(&salt, b"etcd-launcher backup 1 data")

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{FORMAT, random};
 
-const TIME: &str = "%Y%m%dT%H%M%S%.3fZ";
+pub(crate) const TIME: &str = "%Y%m%dT%H%M%S%.3fZ";
 const LARGEST: u64 = 1 << 16;
 const DAMAGED: &str = "its metadata is damaged";
 
@@ -27,6 +27,8 @@ pub struct Name {
 impl Name {
     pub const DATA: &str = ".backup";
     pub const METADATA: &str = ".json";
+    /// A third object, which a drill leaves.
+    pub const VERIFIED: &str = ".verified";
 
     pub fn new(time: Timestamp, cluster: ClusterId) -> Result<Name> {
         Ok(Name {
@@ -40,9 +42,8 @@ impl Name {
     pub fn parse(file: &str, suffix: &str) -> Option<Name> {
         let stem = file.strip_suffix(suffix)?;
         let mut fields = stem.split('-');
-        let time = DateTime::strptime(TIME, fields.next()?).ok()?;
         let name = Name {
-            time: Offset::UTC.to_timestamp(time).ok()?,
+            time: parse_time(fields.next()?)?,
             cluster: fields.next()?.parse().ok()?,
             chance: u32::from_str_radix(fields.next()?, 16).ok()?,
         };
@@ -56,6 +57,14 @@ impl Name {
     pub fn metadata(self) -> String {
         format!("{self}{}", Name::METADATA)
     }
+
+    pub fn verified(self) -> String {
+        format!("{self}{}", Name::VERIFIED)
+    }
+}
+
+pub(crate) fn parse_time(text: &str) -> Option<Timestamp> {
+    (Offset::UTC.to_timestamp(DateTime::strptime(TIME, text).ok()?)).ok()
 }
 
 impl fmt::Display for Name {
@@ -80,6 +89,24 @@ pub struct Metadata {
     /// Of the object as it is stored, like `sha256`.
     pub size_bytes: u64,
     pub sha256: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_id: Option<u32>,
+    /// The recorder took it, because its changes had no base.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub base: bool,
+    /// As it was just before the snapshot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auth: Option<AuthState>,
+    /// Of the keys as the cluster gave them at this revision.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
+}
+
+/// It changes with every user, role and password.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AuthState {
+    pub enabled: bool,
+    pub revision: u64,
 }
 
 impl Metadata {

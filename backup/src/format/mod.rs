@@ -15,7 +15,8 @@ use ring::digest::{Context, SHA256};
 pub use cipher::Key;
 use cipher::{Opener, Sealer};
 use header::Header;
-pub use metadata::{Metadata, Name};
+pub use metadata::{AuthState, Metadata, Name};
+pub(crate) use metadata::{TIME, parse_time};
 
 /// The version of the header and of the metadata that is written.
 pub const FORMAT: u8 = 1;

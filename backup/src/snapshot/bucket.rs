@@ -1,4 +1,4 @@
-//! Reads one small bucket out of a database file, and only the pages that lead to it.
+//! Reads the buckets of a database file, and only the pages that lead to them.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -10,7 +10,7 @@ use super::head::Head;
 use super::page::{self, BRANCH, BUCKET_HEADER, Element, LEAF};
 use super::{read_at, u64_at};
 
-/// No more is read, and no more returned. It is room for some 100,000 of etcd's users.
+/// [`read_bucket`] reads and returns no more. It is room for some 100,000 of etcd's users.
 const MOST_BYTES: usize = 32 << 20;
 const DAMAGED: &str = "the database is damaged: its pages do not form a tree";
 
@@ -19,47 +19,73 @@ const DAMAGED: &str = "the database is damaged: its pages do not form a tree";
 pub fn read_bucket(path: &Path, bucket: &str) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
     let read = || {
         let file = File::open(path)?;
-        let mut tree = Tree {
-            head: Head::of_file(&file)?,
-            file,
-            visited: HashSet::new(),
-            bytes_left: MOST_BYTES,
-        };
-        let mut found = None;
-        tree.visit(tree.head.root, &mut |element| {
-            if element.is_bucket && element.key == bucket.as_bytes() {
-                found = Some(element.value.to_vec());
-            }
-        })?;
-        let mut entries = Vec::new();
-        let mut keep = |it: Element| entries.push((it.key.to_vec(), it.value.to_vec()));
-        if let Some(value) = found {
-            let (header, inline) = value.split_at_checked(BUCKET_HEADER).context(DAMAGED)?;
-            match u64_at(header, 0).context(DAMAGED)? {
-                0 => visit_leaf(inline, &mut keep)?,
-                root => tree.visit(root, &mut keep)?,
-            }
+        let (mut tree, mut entries) = (Tree::open(&file, MOST_BYTES)?, Vec::new());
+        let buckets = tree.buckets()?;
+        if let Some(found) = buckets.iter().find(|it| it.name == bucket.as_bytes()) {
+            tree.backwards(found, &mut |it| {
+                entries.push((it.key.to_vec(), it.value.to_vec()));
+                Ok(())
+            })?;
         }
+        entries.reverse();
         anyhow::Ok(entries)
     };
     read().with_context(|| format!("reading the bucket {bucket} of {}", path.display()))
 }
 
-struct Tree {
-    file: File,
+pub(crate) struct Bucket {
+    pub name: Vec<u8>,
+    value: Vec<u8>,
+}
+
+/// Each bucket can be read once.
+pub(crate) struct Tree<'a> {
+    file: &'a File,
     head: Head,
     visited: HashSet<u64>,
     bytes_left: usize,
 }
 
-impl Tree {
-    fn visit(&mut self, root: u64, each: &mut dyn FnMut(Element)) -> Result<()> {
+type Each<'a> = &'a mut dyn FnMut(Element) -> Result<()>;
+
+impl Tree<'_> {
+    pub fn open(file: &File, most_bytes: usize) -> Result<Tree<'_>> {
+        Ok(Tree {
+            head: Head::of_file(file)?,
+            file,
+            visited: HashSet::new(),
+            bytes_left: most_bytes,
+        })
+    }
+
+    pub fn buckets(&mut self) -> Result<Vec<Bucket>> {
+        let mut all = Vec::new();
+        self.visit(self.head.root, &mut |it| {
+            all.extend(it.is_bucket.then(|| Bucket {
+                name: it.key.to_vec(),
+                value: it.value.to_vec(),
+            }));
+            Ok(())
+        })?;
+        Ok(all)
+    }
+
+    /// From the last key to the first.
+    pub fn backwards(&mut self, bucket: &Bucket, each: Each) -> Result<()> {
+        let (header, inline) = (bucket.value.split_at_checked(BUCKET_HEADER)).context(DAMAGED)?;
+        match u64_at(header, 0).context(DAMAGED)? {
+            0 => visit_leaf(inline, each),
+            root => self.visit(root, each),
+        }
+    }
+
+    fn visit(&mut self, root: u64, each: Each) -> Result<()> {
         let mut ahead = vec![root];
         while let Some(id) = ahead.pop() {
             let page = self.page(id)?;
             if page::flags(&page) == Some(BRANCH) {
                 ensure!(page::count(&page) > 0, DAMAGED);
-                for index in (0..page::count(&page)).rev() {
+                for index in 0..page::count(&page) {
                     ahead.push(page::child(&page, index).context(DAMAGED)?);
                 }
             } else {
@@ -73,26 +99,25 @@ impl Tree {
     fn page(&mut self, id: u64) -> Result<Vec<u8>> {
         ensure!(id < self.head.pages && self.visited.insert(id), DAMAGED);
         let at = id * self.head.page_size as u64;
-        let header = read_at(&self.file, at, page::HEADER)?;
+        let header = read_at(self.file, at, page::HEADER)?;
         let length = page::length(&self.head, id, &header).context(DAMAGED)?;
         let Some(left) = self.bytes_left.checked_sub(length) else {
             bail!("it is larger than {} MiB", MOST_BYTES >> 20);
         };
         self.bytes_left = left;
-        Ok(read_at(&self.file, at, length)?)
+        Ok(read_at(self.file, at, length)?)
     }
 }
 
-fn visit_leaf(leaf: &[u8], each: &mut dyn FnMut(Element)) -> Result<()> {
+fn visit_leaf(leaf: &[u8], each: Each) -> Result<()> {
     ensure!(page::flags(leaf) == Some(LEAF), DAMAGED);
-    let (mut count, mut bytes) = (0, 0);
-    for element in page::elements(leaf) {
-        count += 1;
-        // Elements that overlap could make a small page yield any amount.
-        bytes += page::ELEMENT + element.key.len() + element.value.len();
-        ensure!(bytes <= leaf.len(), DAMAGED);
-        each(element);
-    }
-    ensure!(count == page::count(leaf), DAMAGED);
-    Ok(())
+    let elements: Vec<_> = page::elements(leaf).collect();
+    // Elements that overlap could make a small page yield any amount.
+    let length = |it: &Element| page::ELEMENT + it.key.len() + it.value.len();
+    let bytes: usize = elements.iter().map(length).sum();
+    ensure!(
+        bytes <= leaf.len() && elements.len() == page::count(leaf),
+        DAMAGED
+    );
+    elements.into_iter().rev().try_for_each(each)
 }

@@ -1,14 +1,13 @@
 //! bbolt's two meta pages, of which the later intact one counts.
 
 use std::fs::File;
-use std::io::Read;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{u32_at, u64_at};
+use super::{read_at, u32_at, u64_at};
 
-const MAGIC: usize = 0xED0C_DAED;
-const FILE_FORMAT: usize = 2;
+pub const MAGIC: usize = 0xED0C_DAED;
+pub const FILE_FORMAT: usize = 2;
 /// The part of a meta page that is in use.
 pub const META: usize = 80;
 const PAGE_SIZES: [usize; 7] = [1024, 2048, 4096, 8192, 16384, 32768, 65536];
@@ -36,10 +35,9 @@ impl Head {
 
     /// Fails unless the file has all its pages.
     pub fn of_file(file: &File) -> Result<Head> {
-        let mut start = Vec::new();
-        file.take(Head::SPAN as u64).read_to_end(&mut start)?;
-        let head = Head::read(&start)?;
-        head.check_length(file.metadata()?.len())?;
+        let length = file.metadata()?.len();
+        let head = Head::read(&read_at(file, 0, length.min(Head::SPAN as u64) as usize)?)?;
+        head.check_length(length)?;
         Ok(head)
     }
 

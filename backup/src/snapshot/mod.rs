@@ -10,6 +10,7 @@ mod journal;
 mod page;
 #[cfg(test)]
 mod tests;
+mod writer;
 
 use std::fs::File;
 use std::io::Read;
@@ -19,10 +20,12 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use membership::Version;
 
+pub(crate) use bucket::Tree;
 pub use bucket::read_bucket;
 use head::Head;
 pub use inspector::Inspector;
 use page::{Note, Part};
+pub(crate) use writer::Writer;
 
 /// The walk passes a few pages of each of four trees. More means that the pages form a cycle.
 const LONGEST_WALK: usize = 64;

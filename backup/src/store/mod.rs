@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use object_store::path::Path;
-use object_store::{ListResult, ObjectMeta, ObjectStore};
+use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt};
 
 use crate::format::Key;
 pub(crate) use explain::explain;
@@ -60,6 +60,20 @@ impl Store {
     pub(crate) async fn entries(&self) -> Result<ListResult> {
         let directory = Some(&self.location.path);
         (self.objects.list_with_delimiter(directory).await).map_err(explain)
+    }
+
+    /// It is no error if there is no such object.
+    pub(crate) async fn delete(&self, path: &Path) -> Result<()> {
+        match self.objects.delete(path).await {
+            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+            Err(error) => {
+                Err(explain(error).context(format!("deleting {}", self.location.url_of(path))))
+            }
+        }
+    }
+
+    pub(crate) fn key_id(&self) -> u32 {
+        self.key.as_ref().map_or(0, Key::id)
     }
 
     pub(crate) fn child(&self, file: &str) -> Path {

@@ -11,7 +11,7 @@ use crate::jobs::{self, JobTemplate, Purpose};
 use crate::runtime::calls::Error;
 use crate::runtime::{Outcome, Scope};
 use api::names::OUTCOME;
-use api::{EtcdBackup, EtcdBackupStatus, EtcdCluster, Store};
+use api::{EtcdBackup, EtcdBackupSchedule, EtcdBackupStatus, EtcdCluster, Store};
 
 fn job_name(backup: &EtcdBackup) -> String {
     jobs::name(&backup.name_any(), &backup.uid().unwrap_or_default())
@@ -101,49 +101,38 @@ async fn prepare(
         Err(note) => return Ok(Err(JobState::Held(note))),
     };
     let (spec, flags) = (&backup.spec, retention(scope, backup));
-    let mut job = match job(
-        scope,
-        cluster,
-        name,
-        &spec.store,
-        spec.pod_template.as_ref(),
-        flags,
-    ) {
+    let pod = (&spec.store, spec.pod_template.as_ref());
+    let mut job = match job(scope, cluster, name, Purpose::Backup, pod, flags) {
         Ok(job) => job,
         Err(note) => return Ok(Err(JobState::Refused(note))),
     };
-    job["metadata"]["ownerReferences"] = json!([{
-        "apiVersion": EtcdBackup::api_version(&()),
-        "kind": EtcdBackup::kind(&()),
-        "name": backup.name_any(),
-        "uid": backup.uid(),
-        "controller": true,
-    }]);
+    job["metadata"]["ownerReferences"] = json!([owner(backup)]);
     Ok(match jobs::obstacle(scope.calls, &job).await? {
         Some(obstacle) => Err(JobState::Held(obstacle.into())),
         None => Ok(job),
     })
 }
 
+pub fn owner<K: Resource<DynamicType = ()>>(object: &K) -> Value {
+    json!({
+        "apiVersion": K::api_version(&()),
+        "kind": K::kind(&()),
+        "name": object.name_any(),
+        "uid": object.uid(),
+        "controller": true,
+    })
+}
+
+/// A Job that works on the cluster and on its directory in the store.
 pub fn job(
     scope: Scope<'_>,
     cluster: &EtcdCluster,
     name: &str,
-    store: &Store,
-    pod_template: Option<&Value>,
+    purpose: Purpose,
+    (store, pod_template): (&Store, Option<&Value>),
     mut flags: Vec<String>,
 ) -> Result<Value, Note> {
-    // DNS may answer for 30 s with a member's old address, or with none.
-    flags.push("--wait=45s".into());
-    if let Some(status) = &cluster.status {
-        flags.push(format!("--endpoints={}", status.endpoints.join(",")));
-        flags.extend(
-            status
-                .cluster_id
-                .iter()
-                .map(|id| format!("--cluster-id={id}")),
-        );
-    }
+    flags.extend(cluster.status.iter().flat_map(|it| it.flags()));
     let members = (scope.cache.stateful_sets).get(&scope.names.namespace, &scope.names.cluster);
     let template = JobTemplate {
         names: scope.names,
@@ -151,10 +140,11 @@ pub fn job(
         members: members.as_deref(),
         default_launcher_image: &scope.context.launcher_image,
         name,
-        purpose: Purpose::Backup,
+        purpose,
         flags,
         store: &store.of_cluster(&scope.names.namespace, &scope.names.cluster),
         pod_template,
+        shares_claim: jobs::shares_claim(scope.cache, &scope.names.namespace, store),
     };
     (template.render()).map_err(|refusal| Note::new(Reason::TemplateRefused, refusal))
 }
@@ -168,17 +158,28 @@ fn retention(scope: Scope<'_>, backup: &EtcdBackup) -> Vec<String> {
     let (namespace, cluster) = (&scope.names.namespace, &scope.names.cluster);
     let directory = backup.spec.store.of_cluster(namespace, cluster).url;
     let backups = scope.cache.backups.naming(namespace, cluster);
-    if Readers::of(scope.cache, namespace).are_in(run.schedule, &directory, &backups) {
-        return flags;
-    }
     let schedules = scope.cache.schedules.naming(namespace, cluster);
-    let mut own = schedules
-        .iter()
-        .filter(|it| it.name_any() == run.schedule && it.spec.store == backup.spec.store);
-    if let Some(retention) = own.find_map(|it| it.spec.retention.as_ref()) {
+    let is_own = |it: &&EtcdBackupSchedule| {
+        it.name_any() == run.schedule && it.spec.store == backup.spec.store
+    };
+    let Some(spec) = schedules.iter().find(is_own).map(|it| &it.spec) else {
+        return flags;
+    };
+    flags.extend(spec.verify.as_ref().map(|_| "--digest".into()));
+    let is_read = || Readers::of(scope.cache, namespace).are_in(run.schedule, &directory, &backups);
+    if let Some(retention) = spec.retention.as_ref().filter(|_| !is_read()) {
         let age = retention.max_age.as_ref().and_then(|it| it.duration());
         flags.extend(retention.count.map(|count| format!("--keep-count={count}")));
         flags.extend(age.map(|age| format!("--keep-age={}s", age.as_secs())));
+        let tiers = [
+            ("daily", retention.daily),
+            ("weekly", retention.weekly),
+            ("monthly", retention.monthly),
+        ];
+        let tiers = tiers.map(|(tier, count)| Some(format!("--keep-{tier}={}", count?)));
+        let zone = (spec.time_zone.as_ref()).filter(|_| tiers.iter().any(Option::is_some));
+        flags.extend(zone.map(|zone| format!("--time-zone={zone}")));
+        flags.extend(tiers.into_iter().flatten());
     }
     flags
 }

@@ -1,13 +1,16 @@
 //! Takes the backups of one cluster, and keeps its schedules.
 //!
 //! `progress` and `plan` decide, for a backup and for a schedule; `backup` and `schedule` act.
+//! `recorder` and `drills` add their findings to a schedule's status before its plan is made.
 
 mod backup;
 mod cron;
+mod drills;
 mod plan;
 mod progress;
 mod readers;
 mod reason;
+mod recorder;
 mod runs;
 mod schedule;
 #[cfg(test)]
@@ -15,6 +18,7 @@ mod tests;
 mod timetable;
 pub mod upgrade;
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -31,7 +35,8 @@ const POLL: Duration = Duration::from_secs(1);
 /// What is carried from one reconciliation to the next. Losing it only delays a step.
 #[derive(Default)]
 pub struct Memory {
-    checks: schedule::Checks,
+    /// By UID.
+    schedules: HashMap<String, schedule::Memory>,
     failures: Repeats,
 }
 
@@ -52,13 +57,15 @@ pub async fn reconcile(scope: Scope<'_>, memory: &mut Memory) -> Duration {
     }
     backup::sweep_jobs(scope, &backups, out).await;
     let schedules = scope.cache.schedules.naming(namespace, name);
-    (memory.checks).retain(|uid, _| {
+    (memory.schedules).retain(|uid, _| {
         schedules
             .iter()
             .any(|it| it.metadata.uid.as_ref() == Some(uid))
     });
     for schedule in &schedules {
-        schedule::keep(scope, cluster, schedule, &backups, &mut memory.checks, out).await;
+        let uid = schedule.metadata.uid.clone().unwrap_or_default();
+        let memory = memory.schedules.entry(uid).or_default();
+        schedule::keep(scope, cluster, schedule, &backups, memory, out).await;
     }
     scope.log_failures(Kind::Backups, out, &mut memory.failures);
     if out.conflict || !out.problems.is_empty() {

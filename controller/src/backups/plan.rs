@@ -124,8 +124,12 @@ impl<'a> Plan<'a> {
 
         let invalid =
             (self.timetable.as_ref().err()).map(|cause| Note::new(Reason::InvalidSchedule, cause));
-        let trouble =
-            invalid.or_else(|| self.trouble(&status, obstacle).filter(|_| rest.is_none()));
+        // A suspension stops no recorder, and mends no backup.
+        let note = |reason, cause: &Option<String>| Some(Note::new(reason, cause.as_ref()?));
+        let trouble = (invalid
+            .or_else(|| self.trouble(&status, obstacle).filter(|_| rest.is_none())))
+        .or(note(Reason::NotRecording, &status.recording_failure))
+        .or(note(Reason::DrillFailed, &status.drill_failure));
         let unready = trouble.clone().or(rest);
         let update = Update {
             before: &before.conditions,
@@ -139,7 +143,10 @@ impl<'a> Plan<'a> {
             "backups are taken at the set times",
             status.not_freed.as_deref(),
         );
-        let scheduled = Note::new(Reason::Scheduled, scheduled);
+        let scheduled = Note::new(
+            Reason::Scheduled,
+            with_cause(&scheduled, status.gap.as_deref()),
+        );
         status.conditions = vec![
             condition("Ready", unready.is_none(), unready.unwrap_or(scheduled)),
             condition(
@@ -296,4 +303,16 @@ pub fn change(before: Option<&Status>, after: &Status) -> Option<Event> {
         Event::normal
     };
     Some(kind(&ready.reason, ready.message.clone()))
+}
+
+/// The events for a new gap in the recording, and for a drill that has succeeded.
+pub fn news(before: Option<&Status>, after: &Status) -> impl Iterator<Item = Event> {
+    let gap = (after.gap.clone()).filter(|_| before.is_none_or(|it| it.gap != after.gap));
+    let is_new = before.is_some_and(|it| it.last_verified_time != after.last_verified_time);
+    let verified = after.last_verified_url.as_ref().filter(|_| is_new);
+    let verified =
+        verified.map(|url| Event::normal("Verified", format!("a drill has restored {url}")));
+    (gap.map(|gap| Event::warning("RecordingGap", gap))
+        .into_iter())
+    .chain(verified)
 }

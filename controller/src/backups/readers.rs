@@ -4,12 +4,14 @@ use kube::ResourceExt;
 
 use super::runs::Run;
 use crate::runtime::cache::Cache;
-use api::{BackupSource, EtcdBackup};
+use api::EtcdBackup;
 
 #[derive(Default)]
 pub struct Readers {
     /// EtcdBackups of one namespace.
     pub names: Vec<String>,
+    /// Of the same.
+    schedules: Vec<String>,
     /// From every namespace that the cache holds, since any can read a bucket.
     urls: Vec<String>,
 }
@@ -24,11 +26,12 @@ impl Readers {
             .filter(|it| it.status.as_ref().is_none_or(|it| it.cluster_id.is_none()))
             .filter_map(|it| Some((it.namespace()?, &it.spec.bootstrap.as_ref()?.backup)));
         let mut readers = Readers::default();
-        for (home, BackupSource { name, store, .. }) in restores.chain(clusters) {
-            readers
-                .names
-                .extend(name.clone().filter(|_| home == namespace));
-            readers.urls.extend(store.iter().map(|it| it.url.clone()));
+        for (home, source) in restores.chain(clusters) {
+            if home == namespace {
+                readers.names.extend(source.name.clone());
+                readers.schedules.extend(source.schedule.clone());
+            }
+            (readers.urls).extend(source.store.iter().map(|it| it.url.clone()));
         }
         readers
     }
@@ -37,6 +40,7 @@ impl Readers {
     pub fn are_in(&self, schedule: &str, directory: &str, backups: &[EtcdBackup]) -> bool {
         let mut runs = backups.iter().filter_map(Run::of);
         runs.any(|run| run.schedule == schedule && self.names.contains(&run.backup.name_any()))
+            || self.schedules.iter().any(|it| it == schedule)
             || self.urls.iter().any(|url| url.starts_with(directory))
     }
 }

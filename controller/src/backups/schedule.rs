@@ -1,6 +1,5 @@
 //! Carries out the plan of each schedule: start a backup, write status, delete what is spent.
 
-use std::collections::HashMap;
 use std::time::Instant;
 
 use kube::ResourceExt;
@@ -10,8 +9,8 @@ use super::plan::{self, Plan};
 use super::readers::Readers;
 use super::runs::Run;
 use super::timetable::Timetable;
-use super::{Note, POLL, Reason, failed, patient, progress, since, upgrade};
-use crate::jobs;
+use super::{Note, POLL, Reason, drills, failed, patient, progress, recorder, since, upgrade};
+use crate::jobs::{self, Purpose};
 use crate::runtime::{Event, Outcome, Scope};
 use api::{EtcdBackup, EtcdBackupSchedule, EtcdCluster};
 
@@ -24,31 +23,38 @@ pub struct Check {
     obstacle: Option<Note>,
 }
 
-/// By the schedule's UID.
-pub type Checks = HashMap<String, Check>;
+/// What is remembered of one schedule.
+#[derive(Default)]
+pub struct Memory {
+    check: Option<Check>,
+    recorder: recorder::Memory,
+}
 
 pub async fn keep(
     scope: Scope<'_>,
     cluster: Option<&EtcdCluster>,
     schedule: &EtcdBackupSchedule,
     backups: &[EtcdBackup],
-    checks: &mut Checks,
+    memory: &mut Memory,
     out: &mut Outcome,
 ) {
-    let spec = &schedule.spec;
+    let (spec, mut seen) = (&schedule.spec, schedule.clone());
+    let status = seen.status.get_or_insert_default();
+    recorder::keep(scope, cluster, schedule, status, &mut memory.recorder, out).await;
+    drills::keep(scope, cluster, schedule, status, out).await;
     let timetable = Timetable::new(&spec.schedule, spec.time_zone.as_deref());
     let upgrade = (cluster.filter(|_| spec.before_upgrade))
         .and_then(|cluster| upgrade::requested(scope.cache, scope.names, cluster));
     let started;
     let mut plan = Plan {
-        schedule,
+        schedule: &seen,
         timetable: &timetable,
         runs: Run::all(schedule, backups),
         cluster: progress::source(&scope.names.cluster, cluster).err(),
         upgrade: upgrade.as_deref(),
         now: scope.now,
     };
-    let mut obstacle = obstacle(scope, cluster, &plan, checks, out).await;
+    let mut obstacle = obstacle(scope, cluster, &plan, &mut memory.check, out).await;
     // The backup comes before the status: after a crash in between, it is found by its name.
     if let Some(backup) = plan.start() {
         match scope
@@ -88,7 +94,11 @@ pub async fn keep(
         if out.check(written).is_none() {
             return;
         }
-        if let Some(event) = plan::change(schedule.status.as_ref(), &status) {
+        let before = schedule.status.as_ref();
+        for event in plan::change(before, &status)
+            .into_iter()
+            .chain(plan::news(before, &status))
+        {
             scope.publish(schedule, event, out).await;
         }
     }
@@ -108,15 +118,12 @@ async fn obstacle(
     scope: Scope<'_>,
     cluster: Option<&EtcdCluster>,
     plan: &Plan<'_>,
-    checks: &mut Checks,
+    last: &mut Option<Check>,
     out: &mut Outcome,
 ) -> Option<Note> {
     let (schedule, now) = (plan.schedule, Instant::now());
-    let (uid, generation) = (
-        schedule.uid().unwrap_or_default(),
-        schedule.metadata.generation,
-    );
-    let known = checks.remove(&uid).filter(|it| it.generation == generation);
+    let generation = schedule.metadata.generation;
+    let known = last.take().filter(|it| it.generation == generation);
     // A backup that is under way has looked for itself.
     if let Some(run) = plan.active() {
         let cause = run.status()?.cause()?;
@@ -142,7 +149,7 @@ async fn obstacle(
     if obstacle.is_some() {
         out.requeue_within(patient(check.last - check.first));
     }
-    checks.insert(uid, check);
+    *last = Some(check);
     obstacle
 }
 
@@ -155,14 +162,8 @@ async fn try_out(
 ) -> Option<Result<(), Note>> {
     let cluster = progress::source(&scope.names.cluster, cluster).ok()?;
     let (spec, name) = (&schedule.spec, jobs::name(&schedule.name_any(), ""));
-    let job = match job(
-        scope,
-        cluster,
-        &name,
-        &spec.store,
-        spec.pod_template.as_ref(),
-        Vec::new(),
-    ) {
+    let pod = (&spec.store, spec.pod_template.as_ref());
+    let job = match job(scope, cluster, &name, Purpose::Backup, pod, Vec::new()) {
         Ok(job) => job,
         Err(refusal) => return Some(Err(refusal)),
     };

@@ -5,7 +5,7 @@
 //! schedule runs in every hour.
 
 use jiff::civil::DateTime;
-use jiff::tz::{AmbiguousOffset, TimeZone, TimeZoneDatabase};
+use jiff::tz::{AmbiguousOffset, TimeZone};
 use jiff::{SignedDuration, Timestamp, ToSpan};
 
 use super::cron::{self, Calendar, Cron};
@@ -26,9 +26,7 @@ impl Timetable {
         let cron = cron::parse(line).map_err(|cause| format!("schedule {line:?}: {cause}"))?;
         let zone = match zone {
             None => TimeZone::UTC,
-            Some(name) => (TimeZoneDatabase::bundled().get(name)).map_err(|_| {
-                format!("timeZone {name:?} is not in the controller's time zone database")
-            })?,
+            Some(name) => api::time_zone(name).map_err(|cause| format!("timeZone {cause}"))?,
         };
         let timetable = Timetable { cron, zone };
         match timetable.next(Timestamp::UNIX_EPOCH) {

@@ -2,7 +2,6 @@
 
 mod obstacle;
 mod outcome;
-mod render;
 #[cfg(test)]
 mod tests;
 
@@ -12,17 +11,13 @@ use k8s_openapi::api::batch::v1::Job;
 use kube::ResourceExt;
 
 use crate::runtime::cache::Cache;
-use api::names::{COMPONENT_LABEL, Names};
+use api::Store;
+use api::names::{CLAIM_LABEL, COMPONENT_LABEL, Names};
+use api::pods::{CLAIMS, CONTAINER, claim_label};
+pub use api::pods::{JobTemplate, Purpose};
 
 pub use obstacle::{Obstacle, ObstacleKind, obstacle};
 pub use outcome::{Outcome, outcome, waiting_since};
-pub use render::{JobTemplate, Purpose};
-
-const CONTAINER: &str = "launcher";
-
-/// Each claim is mounted here under its name, so that a `pvc://` URL and its file URL differ only
-/// in how they start.
-const CLAIMS: &str = "/claims/";
 
 /// The exit codes after which another try is futile: a failure, and a refused command line.
 const FINAL_EXITS: [i32; 2] = [1, 2];
@@ -43,4 +38,12 @@ pub fn live(cache: &Cache, names: &Names, purpose: Purpose) -> Vec<Arc<Job>> {
             && job.metadata.deletion_timestamp.is_none()
     });
     jobs
+}
+
+/// Whether a recorder holds the store's claim on its node.
+pub fn shares_claim(cache: &Cache, namespace: &str, store: &Store) -> bool {
+    store.claim().map(claim_label).is_some_and(|label| {
+        let recorders = cache.deployments.starting_with(namespace, "");
+        (recorders.iter()).any(|it| it.labels().get(CLAIM_LABEL) == Some(&label))
+    })
 }

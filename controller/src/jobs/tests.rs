@@ -19,6 +19,7 @@ fn render(
         names: &Names::new("demo", "apps", "corp.test"),
         cluster: &EtcdCluster::new("demo", serde_json::from_value(cluster).unwrap()),
         members: None,
+        shares_claim: false,
         default_launcher_image: "launcher:1",
         name: "job",
         purpose,

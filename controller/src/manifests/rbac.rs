@@ -59,7 +59,7 @@ fn rule(group: &str, resources: &str, verbs: &str) -> Value {
 }
 
 fn own_rules() -> Vec<Value> {
-    // Of what we render we delete only a StatefulSet, but OwnerReferencesPermissionEnforcement asks
+    // Of what we render we delete only workloads, but OwnerReferencesPermissionEnforcement asks
     // for that verb before it lets us change an object's owner, as deletionPolicy does.
     let rendered = "get list watch create patch delete";
     let ours = |resources, verbs| rule("etcdlauncher.io", resources, verbs);
@@ -72,7 +72,7 @@ fn own_rules() -> Vec<Value> {
         ours("etcdrestores", "list watch patch"),
         ours(statuses, "update"),
         rule("batch", "jobs", "get list watch create delete"),
-        rule("apps", "statefulsets", rendered),
+        rule("apps", "statefulsets deployments", rendered),
         rule("policy", "poddisruptionbudgets", rendered),
         core("services", rendered),
         core("configmaps", "get list watch create update patch delete"),

@@ -1,9 +1,7 @@
 //! The objects that a cluster should have, as pure functions of its spec.
 
-mod merge;
 mod pod;
 mod wanted_pods;
-mod wiring;
 
 use membership::size::Workload;
 use serde_json::{Value, json};
@@ -11,9 +9,9 @@ use transport::{CLIENT_PORT, ETCD_METRICS_PORT, PEER_PORT, PROBE_PORT, REPORT_PO
 
 pub use pod::Template;
 pub use wanted_pods::WantedPods;
-pub use wiring::job_pod;
 
 use api::names::{CLUSTER_LABEL, COMPONENT_LABEL, Names, ROSTER_TAG, TEMPLATE};
+use api::pods::wiring;
 use api::{DeletionPolicy, EtcdClusterSpec, Quantity};
 
 pub const ROSTER_KEY: &str = "roster.yaml";
@@ -26,32 +24,6 @@ const PORTS: [(&str, u16); 5] = [
     ("launcher", PROBE_PORT),
     ("reports", REPORT_PORT),
 ];
-
-/// Any user works. This one is needed because etcd's image would run as root.
-const USER: u32 = 65532;
-
-/// With [`locked_container`], what the `restricted` Pod Security level asks for.
-pub fn locked_pod(has_assigned_ids: bool) -> Value {
-    let mut context = json!({
-        "runAsNonRoot": true,
-        "fsGroupChangePolicy": "OnRootMismatch",
-        "seccompProfile": {"type": "RuntimeDefault"},
-    });
-    if !has_assigned_ids {
-        for id in ["runAsUser", "runAsGroup", "fsGroup"] {
-            context[id] = USER.into();
-        }
-    }
-    context
-}
-
-pub fn locked_container() -> Value {
-    json!({
-        "allowPrivilegeEscalation": false,
-        "readOnlyRootFilesystem": true,
-        "capabilities": {"drop": ["ALL"]},
-    })
-}
 
 fn member_labels(names: &Names) -> Value {
     json!({CLUSTER_LABEL: names.cluster, COMPONENT_LABEL: "member"})

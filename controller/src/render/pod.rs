@@ -3,11 +3,10 @@
 use membership::Version;
 use serde_json::{Value, json};
 
-use super::{
-    HINTS_KEY, PORTS, ROSTER_KEY, WantedPods, locked_container, locked_pod, member_labels, wiring,
-};
+use super::{HINTS_KEY, PORTS, ROSTER_KEY, WantedPods, member_labels};
 use crate::tls::pod_needs;
 use api::names::{ASSIGNED_IDS, LAUNCHER_IMAGE, Names, RESTARTED_AT, SETTINGS, VERSION};
+use api::pods::{locked_container, locked_pod, wiring};
 use api::{Amounts, ClientGate, EtcdClusterSpec, Quantity};
 
 const ROSTER_DIR: &str = "/etc/etcd-launcher/roster";

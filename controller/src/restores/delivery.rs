@@ -11,7 +11,7 @@ use crate::jobs::{self, JobTemplate, ObstacleKind, Purpose};
 use crate::observed::Observed;
 use crate::pods;
 use crate::runtime::{Outcome, Scope};
-use api::{BackupSource, EtcdRestore, Phase, RestoreReason as Reason, Store};
+use api::{BackupSource, EtcdBackupSchedule, EtcdRestore, Phase, RestoreReason as Reason, Store};
 
 /// How long a bootstrap's failed Job stays before another is made.
 const RETRY_AFTER: SignedDuration = SignedDuration::from_mins(1);
@@ -101,6 +101,7 @@ async fn deliver(
     let Some(BackupSource {
         store: Some(store),
         pod_template,
+        until,
         ..
     }) = resolve(scope, source)?
     else {
@@ -110,6 +111,14 @@ async fn deliver(
         format!("--to={}", scope.names.fqdn(order.seed)),
         format!("--order={}", order.id),
     ];
+    if let Some(until) = until {
+        flags.push(
+            until
+                .point()
+                .map_err(|it| (Reason::InvalidTime, it))?
+                .flag(),
+        );
+    }
     let seed = cluster.view.pods.get(&order.seed);
     let address = seed.and_then(|pod| pods::addresses(pod).first().copied());
     flags.extend(address.map(|ip| format!("--address={ip}")));
@@ -123,6 +132,7 @@ async fn deliver(
         flags,
         store: &store,
         pod_template: pod_template.as_ref(),
+        shares_claim: jobs::shares_claim(scope.cache, &scope.names.namespace, &store),
     };
     let job = template
         .render()
@@ -152,10 +162,25 @@ async fn deliver(
 
 /// The source with its store spelt out, unless it names a backup that is still being taken.
 fn resolve(scope: Scope<'_>, source: &BackupSource) -> Result<Option<BackupSource>, Failure> {
+    let namespace = &scope.names.namespace;
+    let with = |store, pod_template: &Option<_>| BackupSource {
+        store: Some(store),
+        pod_template: (source.pod_template.clone()).or_else(|| pod_template.clone()),
+        ..source.clone()
+    };
+    if let Some(name) = &source.schedule {
+        let found = scope.cache.schedules.get(namespace, name);
+        let Some(Ok(EtcdBackupSchedule { spec, .. })) = found.as_ref().map(|it| &it.0) else {
+            let cause = format!("there is no EtcdBackupSchedule {name} in this namespace");
+            return Err((Reason::BackupNotFound, cause));
+        };
+        let directory = spec.store.of_cluster(namespace, &spec.cluster_name);
+        return Ok(Some(with(directory, &spec.pod_template)));
+    }
     let Some(name) = &source.name else {
         return Ok(Some(source.clone()));
     };
-    let found = scope.cache.backups.get(&scope.names.namespace, name);
+    let found = scope.cache.backups.get(namespace, name);
     let Some(Ok(backup)) = found.as_ref().map(|found| &found.0) else {
         return Err((
             Reason::BackupNotFound,
@@ -164,17 +189,13 @@ fn resolve(scope: Scope<'_>, source: &BackupSource) -> Result<Option<BackupSourc
     };
     let status = backup.status.clone().unwrap_or_default();
     match (status.phase, status.url) {
-        (Phase::Succeeded, Some(url)) => Ok(Some(BackupSource {
-            name: None,
-            store: Some(Store {
+        (Phase::Succeeded, Some(url)) => {
+            let store = Store {
                 url,
                 ..backup.spec.store.clone()
-            }),
-            pod_template: source
-                .pod_template
-                .clone()
-                .or_else(|| backup.spec.pod_template.clone()),
-        })),
+            };
+            Ok(Some(with(store, &backup.spec.pod_template)))
+        }
         (Phase::Pending | Phase::Running, _) => Ok(None),
         (Phase::Succeeded | Phase::Failed, _) => Err((
             Reason::BackupFailed,

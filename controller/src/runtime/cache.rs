@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret, Service};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
@@ -38,6 +38,7 @@ pub struct Cache {
     pub schedules: Arc<Store<DeserializeGuard<EtcdBackupSchedule>>>,
     pub restores: Arc<Store<DeserializeGuard<EtcdRestore>>>,
     pub jobs: Arc<Store<Job>>,
+    pub deployments: Arc<Store<Deployment>>,
     pub stateful_sets: Arc<Store<StatefulSet>>,
     pub services: Arc<Store<Service>>,
     pub config_maps: Arc<Store<ConfigMap>>,
@@ -86,6 +87,7 @@ impl Cache {
             watches.add(&cache.schedules, all()),
             watches.add(&cache.restores, all()),
             watches.add(&cache.jobs, ours()),
+            watches.add(&cache.deployments, ours()),
             watches.add(&cache.stateful_sets, ours()),
             watches.add(&cache.services, ours()),
             watches.add(&cache.config_maps, ours()),

@@ -95,6 +95,20 @@ impl Metrics {
         all.register("backup_failures", help, objects.failures);
         let (help, time) = ("When the last good backup ended", objects.last_success);
         all.register("backup_last_success_timestamp_seconds", help, time);
+        let (help, time) = (
+            "The earliest time that can be restored",
+            objects.recoverable_from,
+        );
+        all.register("backup_recoverable_from_timestamp_seconds", help, time);
+        let (help, time) = (
+            "The latest time that can be restored",
+            objects.recoverable_to,
+        );
+        all.register("backup_recoverable_to_timestamp_seconds", help, time);
+        let (help, time) = ("When a drill last succeeded", objects.last_verified);
+        all.register("backup_last_verified_timestamp_seconds", help, time);
+        let help = "1 if the schedule's recording or its drills fail";
+        all.register("backup_failing", help, objects.failing);
         all.register("schedule_condition", if_true, objects.schedule_conditions);
         let mut text = String::new();
         encode(&mut text, &root).map(|()| text)
@@ -109,6 +123,10 @@ struct Objects {
     successes: Family<Labels, Counter>,
     failures: Family<Labels, Counter>,
     last_success: Family<Labels, Gauge>,
+    recoverable_from: Family<Labels, Gauge>,
+    recoverable_to: Family<Labels, Gauge>,
+    last_verified: Family<Labels, Gauge>,
+    failing: Family<Labels, Gauge>,
     schedule_conditions: Family<Labels, Gauge>,
 }
 
@@ -151,16 +169,38 @@ impl Objects {
 
     fn schedule(&self, schedule: &EtcdBackupSchedule) {
         let status = schedule.status.clone().unwrap_or_default();
+        let spec = &schedule.spec;
+        for (part, is_on, failure) in [
+            (
+                "recording",
+                spec.continuous.is_some(),
+                &status.recording_failure,
+            ),
+            ("drills", spec.verify.is_some(), &status.drill_failure),
+        ] {
+            if is_on {
+                let labels = labels(schedule, &[("part", part)]);
+                self.failing
+                    .get_or_create(&labels)
+                    .set(failure.is_some().into());
+            }
+        }
         let labels = labels(schedule, &[]);
         conditions(&self.schedule_conditions, schedule, &status.conditions);
         self.successes
             .get_or_create(&labels)
             .inc_by(status.successes);
         self.failures.get_or_create(&labels).inc_by(status.failures);
-        if let Some(time) = status.last_success_time {
-            self.last_success
-                .get_or_create(&labels)
-                .set(time.0.as_second());
+        let (from, to) = status.recoverable.map(|it| (it.from, it.to)).unzip();
+        for (family, time) in [
+            (&self.last_success, status.last_success_time),
+            (&self.recoverable_from, from),
+            (&self.recoverable_to, to),
+            (&self.last_verified, status.last_verified_time),
+        ] {
+            if let Some(time) = time {
+                family.get_or_create(&labels).set(time.0.as_second());
+            }
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{
     ConfigMap, Node, NodeSpec, NodeStatus, PersistentVolumeClaim, Pod, PodSpec, Secret, Service,
@@ -91,6 +91,7 @@ macro_rules! packed {
 }
 
 packed!(
+    Deployment,
     StatefulSet,
     Service,
     ConfigMap,

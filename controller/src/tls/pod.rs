@@ -7,10 +7,10 @@ use transport::CLIENT_PORT;
 
 use super::objects::{ROOT_PASSWORD, mounted_keys};
 use api::names::Names;
+use api::pods::SECRETS as DIR;
 use api::{Auth, ClientCertificates, Tls, TlsMode};
 
 const VOLUME: &str = "secrets";
-const DIR: &str = "/etc/etcd-launcher/secrets";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodNeeds {

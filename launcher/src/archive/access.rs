@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use etcd_client::Channel;
 use hyper_util::rt::TokioIo;
+use membership::ClusterId;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
 use tokio::net::{TcpStream, lookup_host};
@@ -14,9 +14,7 @@ use tokio_rustls::TlsConnector;
 use tower::service_fn;
 
 use super::endpoint::Endpoint;
-use crate::etcd::api::within;
-use crate::etcd::error::Kind;
-use crate::etcd::{channel, proto};
+use crate::etcd::session::{Identity, Session};
 use crate::secrets::{TokenKey, read_password};
 
 /// How much of a snapshot etcd may send ahead.
@@ -28,6 +26,14 @@ pub struct AccessOptions {
     /// The members' client URLs, separated by commas.
     #[arg(long, value_name = "URL", value_delimiter = ',', required = true)]
     pub endpoints: Vec<Endpoint>,
+
+    /// Use only members of this cluster.
+    #[arg(long, value_name = "HEX")]
+    pub cluster_id: Option<ClusterId>,
+
+    /// How long to keep looking for a current voter.
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = backup::parse_duration)]
+    pub wait: Duration,
 
     /// For https: a directory with ca.crt and, if etcd wants a certificate, tls.crt and tls.key.
     #[arg(long, value_name = "DIR")]
@@ -49,16 +55,6 @@ pub struct AccessOptions {
 pub struct Access {
     tls: Option<TlsConnector>,
     identity: Identity,
-}
-
-enum Identity {
-    /// Or the one that the client certificate names.
-    Nobody,
-    Launcher(TokenKey),
-    User {
-        name: String,
-        password: String,
-    },
 }
 
 impl Access {
@@ -88,7 +84,7 @@ impl Access {
 
     /// The channel never reconnects: behind a load balancer, that could lead to another member
     /// than the one that was found current.
-    pub async fn open(&self, endpoint: &Endpoint, deadline: Duration) -> Result<Channel> {
+    pub async fn open(&self, endpoint: &Endpoint, deadline: Duration) -> Result<Session> {
         let mut stream = Some(self.connect(endpoint).await?);
         let plain = format!("http://{}:{}", endpoint.host, endpoint.port);
         let connection = tonic::transport::Endpoint::from_shared(plain)?
@@ -98,18 +94,7 @@ impl Access {
                 let stream = stream.take().map(TokioIo::new);
                 std::future::ready(stream.ok_or("the connection was lost"))
             }));
-        let token = match &self.identity {
-            Identity::Nobody => None,
-            Identity::Launcher(key) => Some(key.root_token()?),
-            Identity::User { name, password } => {
-                let anonymous = Channel::Tonic(connection.clone());
-                match within(deadline, proto::authenticate(anonymous, name, password)).await {
-                    Err(error) if Kind::of(&error) == Some(Kind::AuthIsOff) => None,
-                    token => Some(token?),
-                }
-            }
-        };
-        Ok(channel::with_token(connection, move || Ok(token.clone())))
+        Session::open(connection, self.identity.clone(), deadline).await
     }
 
     async fn connect(&self, endpoint: &Endpoint) -> Result<transport::Stream> {

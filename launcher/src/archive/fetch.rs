@@ -1,16 +1,14 @@
 //! `fetch`: a backup as a plain snapshot file.
 
 use std::fs::{self, File};
-use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use backup::StoreOptions;
-use futures::TryStreamExt;
+use backup::{Moment, StoreOptions};
 use serde_json::json;
 
-use super::Limit;
+use super::{Limit, Until};
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -24,10 +22,20 @@ pub struct Options {
     out: PathBuf,
 
     #[command(flatten)]
+    until: Until,
+
+    #[command(flatten)]
     store: StoreOptions,
 }
 
-pub async fn run(Options { from, out, store }: Options) -> Result<String> {
+pub async fn run(
+    Options {
+        from,
+        out,
+        until,
+        store,
+    }: Options,
+) -> Result<String> {
     let mut limit = Limit::new(store.timeout)?;
     ensure!(
         out.symlink_metadata().is_err(),
@@ -38,26 +46,25 @@ pub async fn run(Options { from, out, store }: Options) -> Result<String> {
     // From a run that was killed.
     let _ = fs::remove_file(&part);
     let fetch = async {
-        let (url, file) = save(&from, &store, &part).await?;
+        let mut moment = until.find(&from, &store).await?;
+        let file = save(&mut moment, &part).await?;
         let revision = backup::inspect_database(&part)?.revision;
         (file.sync_all().and_then(|()| fs::rename(&part, &out)))
             .with_context(|| format!("writing {}", out.display()))?;
-        Ok(json!({"url": url, "revision": revision}).to_string())
+        Ok(json!({"url": moment.url, "revision": revision}).to_string())
     };
     let outcome = limit.guard("fetching the backup", fetch).await;
     let _ = fs::remove_file(&part);
     outcome
 }
 
-/// Returns the URL that was read, and the file, which is not synced.
-pub async fn save(from: &str, store: &StoreOptions, path: &Path) -> Result<(String, File)> {
-    let writing = || format!("writing {}", path.display());
+/// The file is not synced.
+pub async fn save(moment: &mut Moment, path: &Path) -> Result<File> {
+    let name = path.display().to_string();
     // A snapshot holds all the cluster's secrets.
     let created = (File::options().write(true).create_new(true).mode(0o600)).open(path);
-    let mut file = created.with_context(writing)?;
-    let mut download = backup::download(from, store).await?;
-    while let Some(chunk) = download.snapshot.try_next().await? {
-        file.write_all(&chunk).with_context(writing)?;
-    }
-    Ok((download.url, file))
+    let mut file = created.with_context(|| format!("writing {name}"))?;
+    let beside = std::path::absolute(path)?.with_file_name("");
+    let snapshot = moment.snapshot(&beside).await?;
+    snapshot.save(&mut file, &name).await.map(|()| file)
 }

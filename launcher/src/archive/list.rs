@@ -3,7 +3,7 @@
 use anyhow::Result;
 use backup::{Backup, Store, StoreOptions};
 
-use super::Limit;
+use super::{Limit, answer};
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -33,8 +33,7 @@ pub async fn run(options: Options) -> Result<String> {
 
 fn table(backups: &[Backup]) -> String {
     let titles = "TIME CLUSTER REVISION ETCD BYTES ENCRYPTED SCHEDULE URL";
-    let mut rows = vec![titles.split(' ').map(str::to_owned).collect::<Vec<_>>()];
-    rows.extend(backups.iter().map(|Backup { url, metadata }| {
+    let rows = backups.iter().map(|Backup { url, metadata }| {
         vec![
             format!("{:.0}", metadata.time),
             metadata.cluster_id.to_string(),
@@ -45,18 +44,6 @@ fn table(backups: &[Backup]) -> String {
             (metadata.schedule.as_deref().unwrap_or("-").escape_debug()).to_string(),
             url.clone(),
         ]
-    }));
-    let widths: Vec<_> = (0..rows[0].len())
-        .map(|column| {
-            rows.iter()
-                .fold(0, |width, row| row[column].len().max(width))
-        })
-        .collect();
-    let line = |row: &Vec<String>| {
-        let cells = row.iter().zip(&widths);
-        let padded =
-            cells.map(|(cell, width)| format!("{cell}{}", " ".repeat(width + 2 - cell.len())));
-        padded.collect::<String>().trim_end().to_owned()
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+    });
+    answer::table(titles, rows)
 }

@@ -10,7 +10,7 @@ use backup::{Rebuild, StoreOptions};
 use serde_json::json;
 
 use super::endpoint::Endpoint;
-use super::{Limit, fetch};
+use super::{Limit, Until, fetch};
 use crate::names::is_plain;
 
 const STAGING: &str = ".restore-";
@@ -23,7 +23,7 @@ pub struct Options {
     from: Option<String>,
 
     /// Instead: a stopped etcd's member/snap/db. It has no hash, and can lack the last writes.
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["from", "encryption_key"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["from", "encryption_key", "to_time", "to_revision"])]
     from_database: Option<PathBuf>,
 
     /// etcd's --data-dir. It must be absent or empty, but for lost+found.
@@ -45,6 +45,9 @@ pub struct Options {
     /// The etcdutl of the etcd version that is to run.
     #[arg(long, value_name = "PATH", default_value = "etcdutl")]
     etcdutl: PathBuf,
+
+    #[command(flatten)]
+    until: Until,
 
     #[command(flatten)]
     store: StoreOptions,
@@ -103,8 +106,9 @@ async fn build(options: &Options, staging: &Path) -> Result<String> {
     let (url, snapshot) = match (&options.from, &options.from_database) {
         (Some(from), _) => {
             let snapshot = staging.join("snapshot");
-            let (url, _) = fetch::save(from, &options.store, &snapshot).await?;
-            (url, snapshot)
+            let mut moment = options.until.find(from, &options.store).await?;
+            fetch::save(&mut moment, &snapshot).await?;
+            (moment.url, snapshot)
         }
         (None, database) => {
             let path = database.clone().context("--from is missing")?;
@@ -122,14 +126,19 @@ async fn build(options: &Options, staging: &Path) -> Result<String> {
         peer_url: &options.peer_url,
         served: options.served_revision,
     };
+    let revision = run_etcdutl(&rebuild).await?;
+    fs::rename(built.join("member"), options.data_dir.join("member"))
+        .context("moving the data into place")?;
+    let from = facts.revision;
+    Ok(json!({"url": url, "snapshotRevision": from, "revision": revision}).to_string())
+}
+
+/// Returns the new revision. etcdutl is killed if this is dropped.
+pub async fn run_etcdutl(rebuild: &Rebuild<'_>) -> Result<i64> {
     let invocation = rebuild.invocation()?;
     let mut etcdutl = tokio::process::Command::from(invocation.command);
     let output = etcdutl.kill_on_drop(true).output().await;
-    Rebuild::check(&output.context("running etcdutl")?)?;
-    fs::rename(built.join("member"), options.data_dir.join("member"))
-        .context("moving the data into place")?;
-    let (revision, from) = (invocation.revision, facts.revision);
-    Ok(json!({"url": url, "snapshotRevision": from, "revision": revision}).to_string())
+    Rebuild::check(&output.context("running etcdutl")?).map(|()| invocation.revision)
 }
 
 /// etcd holds a lock on its database, of which a copy would be torn.

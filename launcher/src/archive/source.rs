@@ -4,18 +4,19 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use backup::Origin;
 use bytes::Bytes;
-use etcd_client::{Channel, Client};
 use futures::stream::FuturesUnordered;
 use futures::{Stream, StreamExt, TryStreamExt};
 use membership::ClusterId;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use transport::log::Repeats;
 
-use super::access::Access;
+use super::access::{Access, AccessOptions};
 use super::endpoint::Endpoint;
 use crate::etcd::api::within;
 use crate::etcd::proto;
+use crate::etcd::session::Session;
 
 const PROBE_DEADLINE: Duration = Duration::from_secs(5);
 /// How long a better source is awaited once there is one that would do.
@@ -23,11 +24,11 @@ const GRACE: Duration = Duration::from_secs(1);
 const PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Search<'a> {
-    pub access: &'a Access,
-    pub endpoints: &'a [Endpoint],
+    access: Access,
+    endpoints: &'a [Endpoint],
     pub cluster: Option<ClusterId>,
-    pub wait: Duration,
-    pub idle_timeout: Duration,
+    wait: Duration,
+    idle_timeout: Duration,
 }
 
 pub struct Source {
@@ -36,10 +37,21 @@ pub struct Source {
     pub version: String,
     pub database_bytes: u64,
     pub is_leader: bool,
-    channel: Channel,
+    pub session: Session,
 }
 
 impl Search<'_> {
+    /// Reads the certificates and credentials as they are now.
+    pub fn new(options: &AccessOptions, idle_timeout: Duration) -> Result<Search<'_>> {
+        Ok(Search {
+            access: Access::load(options)?,
+            endpoints: &options.endpoints,
+            cluster: options.cluster_id,
+            wait: options.wait,
+            idle_timeout,
+        })
+    }
+
     /// Prefers one that has not `failed`, and then a follower, which has less to do.
     pub async fn find(&self, failed: &[Endpoint]) -> Result<Source> {
         let end = Instant::now() + self.wait;
@@ -86,9 +98,9 @@ impl Search<'_> {
     }
 
     async fn probe(&self, endpoint: &Endpoint) -> Result<Source> {
-        let channel = self.access.open(endpoint, self.idle_timeout).await?;
-        let client = Client::from_channel(channel.clone(), None).await?;
-        let status = within(self.idle_timeout, client.maintenance_client().status()).await?;
+        let session = self.access.open(endpoint, self.idle_timeout).await?;
+        let mut maintenance = session.client.maintenance_client();
+        let status = within(self.idle_timeout, maintenance.status()).await?;
         let header = status.header().context("etcd's status has no header")?;
         let (cluster, member) = (ClusterId(header.cluster_id()), header.member_id());
         if let Some(wanted) = self.cluster.filter(|wanted| *wanted != cluster) {
@@ -102,7 +114,7 @@ impl Search<'_> {
                 .any(|alarm| is_suspect(member, alarm)),
             "a CORRUPT alarm casts doubt on its data"
         );
-        let read = proto::linearizable_members(channel.clone());
+        let read = proto::linearizable_members(session.channel.clone());
         within(self.idle_timeout, read).await?;
         Ok(Source {
             endpoint: endpoint.clone(),
@@ -110,7 +122,7 @@ impl Search<'_> {
             version: status.version().to_owned(),
             database_bytes: status.db_size().unsigned_abs(),
             is_leader: status.leader() == member,
-            channel,
+            session,
         })
     }
 }
@@ -122,8 +134,21 @@ fn is_suspect(member: u64, alarm: &str) -> bool {
 }
 
 impl Source {
+    /// What goes into the metadata of a backup that is begun next.
+    pub async fn origin(&self, schedule: Option<&str>) -> Origin {
+        let auth = proto::auth_state(self.session.channel.clone());
+        Origin {
+            cluster: self.cluster,
+            etcd_version: self.version.clone(),
+            schedule: schedule.map(str::to_owned),
+            base: false,
+            auth: within(PROBE_DEADLINE, auth).await.ok(),
+            database_bytes: self.database_bytes,
+        }
+    }
+
     pub fn snapshot(&self, idle_timeout: Duration) -> impl Stream<Item = Result<Bytes>> {
-        let start = within(idle_timeout, proto::snapshot(self.channel.clone()));
+        let start = within(idle_timeout, proto::snapshot(self.session.channel.clone()));
         let chunks = move |stream| {
             futures::stream::try_unfold(stream, move |mut stream: proto::Snapshot| async move {
                 let chunk = within(idle_timeout, stream.message()).await?;

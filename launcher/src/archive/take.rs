@@ -6,13 +6,13 @@ use std::time::Duration;
 use anyhow::Result;
 use api::Receipt;
 use backup::{
-    Backup, BadSource, Origin, Pruned, Retention, Store, StoreOptions, Upload, parse_duration,
+    Backup, BadSource, Digest, Pruned, Retention, Store, StoreOptions, Tiers, Upload,
+    parse_duration,
 };
 use clap::builder::NonEmptyStringValueParser;
-use membership::ClusterId;
 
 use super::Limit;
-use super::access::{Access, AccessOptions};
+use super::access::AccessOptions;
 use super::source::Search;
 
 const ATTEMPTS: usize = 3;
@@ -22,14 +22,6 @@ pub struct Options {
     /// The directory that receives the backup: s3://, gs://, az:// or file://, or a path.
     #[arg(long, value_name = "URL")]
     to: String,
-
-    /// Take it only from a member of this cluster.
-    #[arg(long, value_name = "HEX")]
-    cluster_id: Option<ClusterId>,
-
-    /// How long to keep looking for a current voter.
-    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = parse_duration)]
-    wait: Duration,
 
     /// Record the backup as this schedule's.
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
@@ -42,6 +34,13 @@ pub struct Options {
     /// After a success, delete those that are older than this, except the new one.
     #[arg(long, value_name = "DURATION", requires = "schedule", value_parser = parse_duration)]
     keep_age: Option<Duration>,
+
+    #[command(flatten)]
+    tiers: Tiers,
+
+    /// Also read every key and store their digest, for `verify` to compare with.
+    #[arg(long)]
+    digest: bool,
 
     #[command(flatten)]
     etcd: AccessOptions,
@@ -80,34 +79,30 @@ fn retention(options: &Options) -> Option<Retention> {
         schedule: options.schedule.clone()?,
         count: options.keep_count,
         age: options.keep_age,
+        tiers: options.tiers.clone(),
     };
-    (retention.count.is_some() || retention.age.is_some()).then_some(retention)
+    (!retention.keeps_all()).then_some(retention)
 }
 
 async fn take(options: &Options, store: &Store, limit: &mut Limit) -> Result<Backup> {
     let idle_timeout = options.store.idle_timeout;
-    let mut search = Search {
-        access: &Access::load(&options.etcd)?,
-        endpoints: &options.etcd.endpoints,
-        cluster: options.cluster_id,
-        wait: options.wait,
-        idle_timeout,
-    };
+    let mut search = Search::new(&options.etcd, idle_timeout)?;
     let mut failed = Vec::new();
     loop {
         let source = (limit.guard("looking for a current voter", search.find(&failed))).await?;
         search.cluster = Some(source.cluster);
         let from = source.endpoint.to_string();
         tracing::info!(from, leader = source.is_leader, "taking a snapshot");
-        let origin = Origin {
-            cluster: source.cluster,
-            etcd_version: source.version.clone(),
-            schedule: options.schedule.clone(),
-            database_bytes: source.database_bytes,
-        };
+        let origin = source.origin(options.schedule.as_deref()).await;
         let mut upload = Upload::new(store, origin)?;
         let doing = format!("copying a snapshot from {from} to {}", store.url());
-        let sending = upload.send(source.snapshot(idle_timeout));
+        // A backup without a digest is better than none.
+        let digest = async |revision| {
+            let read = source.session.digest(revision, Digest::new(store));
+            let warn = |it: &_| tracing::warn!(cause = format!("{it:#}"), "took no digest");
+            options.digest.then_some(read)?.await.inspect_err(warn).ok()
+        };
+        let sending = upload.send(source.snapshot(idle_timeout), digest);
         let error = match limit.guard(&doing, sending).await {
             Ok(backup) => return Ok(backup),
             Err(error) => error,

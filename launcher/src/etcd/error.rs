@@ -21,10 +21,15 @@ pub enum Kind {
     NoPasswordUser,
     NoSuchUser,
     RoleExists,
+    /// It has expired, or users have changed since it was issued.
+    OldToken,
+    LeaseExists,
+    /// The answer is larger than we take.
+    TooLarge,
 }
 
 /// From `api/v3rpc/rpctypes/error.go` and `server/auth/store.go`, in etcd 3.5 to 3.7. The first match counts.
-const WORDS: [(&str, Kind); 7] = [
+const WORDS: [(&str, Kind); 11] = [
     ("required revision has been compacted", Kind::Compacted),
     ("unhealthy cluster", Kind::UnhealthyCluster),
     ("authentication is not enabled", Kind::AuthIsOff),
@@ -32,6 +37,11 @@ const WORDS: [(&str, Kind); 7] = [
     ("authentication failed", Kind::WrongPassword),
     ("user name not found", Kind::NoSuchUser),
     ("role name already exists", Kind::RoleExists),
+    ("revision of auth store is old", Kind::OldToken),
+    ("invalid auth token", Kind::OldToken),
+    ("lease already exists", Kind::LeaseExists),
+    // This one is tonic's.
+    ("decoded message length too large", Kind::TooLarge),
 ];
 
 impl Kind {

@@ -25,6 +25,9 @@ pub const NO_ELECTION: [&str; 3] = [
     "--initial-election-tick-advance=false",
 ];
 
+/// With these a lone member elects itself at once.
+pub const QUICK_ELECTION: [&str; 2] = ["--heartbeat-interval=20", "--election-timeout=200"];
+
 pub struct Isolated {
     process: Process,
     client_url: String,
@@ -64,9 +67,12 @@ impl Isolated {
     }
 
     pub fn channel(&self, key: Option<TokenKey>) -> Result<etcd_client::Channel> {
-        let plain = Endpoint::from_shared(self.client_url.clone())?.connect_lazy();
         let token = move || key.as_ref().map(TokenKey::root_token).transpose();
-        Ok(channel::with_token(plain, token))
+        Ok(channel::with_token(self.connection()?, token))
+    }
+
+    pub fn connection(&self) -> Result<tonic::transport::Channel> {
+        Ok(Endpoint::from_shared(self.client_url.clone())?.connect_lazy())
     }
 
     /// The index up to which it has applied its log, once it has opened its data.

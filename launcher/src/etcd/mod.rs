@@ -13,5 +13,6 @@ pub mod limits;
 pub mod liveness;
 pub mod process;
 pub mod proto;
+pub mod session;
 
 mod oom;

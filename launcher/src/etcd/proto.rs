@@ -1,9 +1,11 @@
 //! The calls that etcd-client 0.21 lacks: a linearizable member list, the auth status, a token for
-//! a channel of our own, a hashed password, and a snapshot whose chunks are not copied.
+//! a channel of our own, a hashed password, and snapshots, reads and watches whose bytes are not copied.
 
+use backup::{AuthState, KeyValue};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use etcd_client::Channel;
+use futures::{StreamExt, stream};
 use http::uri::PathAndQuery;
 use prost::Message;
 use tonic::client::Grpc;
@@ -45,6 +47,69 @@ pub struct Member {
 struct AuthStatusResponse {
     #[prost(bool, tag = "2")]
     enabled: bool,
+    #[prost(uint64, tag = "3")]
+    revision: u64,
+}
+
+#[derive(Clone, Message)]
+pub struct RangeRequest {
+    #[prost(bytes, tag = "1")]
+    pub key: Vec<u8>,
+    #[prost(bytes, tag = "2")]
+    pub range_end: Vec<u8>,
+    #[prost(int64, tag = "3")]
+    pub limit: i64,
+    #[prost(int64, tag = "4")]
+    pub revision: i64,
+}
+
+#[derive(Clone, Message)]
+pub struct RangeResponse {
+    #[prost(message, repeated, tag = "2")]
+    pub kvs: Vec<KeyValue>,
+    #[prost(bool, tag = "3")]
+    pub more: bool,
+}
+
+#[derive(Clone, Message)]
+struct WatchRequest {
+    #[prost(message, required, tag = "1")]
+    create: WatchCreateRequest,
+}
+
+#[derive(Clone, Message)]
+struct WatchCreateRequest {
+    #[prost(bytes, tag = "1")]
+    key: Vec<u8>,
+    #[prost(bytes, tag = "2")]
+    range_end: Vec<u8>,
+    #[prost(int64, tag = "3")]
+    start_revision: i64,
+    #[prost(bool, tag = "8")]
+    fragment: bool,
+}
+
+#[derive(Clone, Message)]
+pub struct WatchResponse {
+    #[prost(bool, tag = "4")]
+    pub canceled: bool,
+    #[prost(int64, tag = "5")]
+    pub compact_revision: i64,
+    #[prost(string, tag = "6")]
+    pub cancel_reason: String,
+    /// The next response goes on with this one's last revision.
+    #[prost(bool, tag = "7")]
+    pub fragment: bool,
+    #[prost(message, repeated, tag = "11")]
+    pub events: Vec<Event>,
+}
+
+#[derive(Clone, Message)]
+pub struct Event {
+    #[prost(bool, tag = "1")]
+    pub is_delete: bool,
+    #[prost(message, required, tag = "2")]
+    pub kv: KeyValue,
 }
 
 #[derive(Clone, Message)]
@@ -90,8 +155,40 @@ pub async fn linearizable_members(channel: Channel) -> Result<MemberListResponse
 }
 
 pub async fn auth_enabled(channel: Channel) -> Result<bool, Status> {
-    let response: AuthStatusResponse = call(channel, "/etcdserverpb.Auth/AuthStatus", ()).await?;
-    Ok(response.enabled)
+    Ok(auth_state(channel).await?.enabled)
+}
+
+/// It goes through the raft log.
+pub async fn auth_state(channel: Channel) -> Result<AuthState, Status> {
+    let response = call(channel, "/etcdserverpb.Auth/AuthStatus", ()).await?;
+    let AuthStatusResponse { enabled, revision } = response;
+    Ok(AuthState { enabled, revision })
+}
+
+pub async fn range(channel: Channel, request: RangeRequest) -> Result<RangeResponse, Status> {
+    call(channel, "/etcdserverpb.KV/Range", request).await
+}
+
+/// Of all keys. `largest` is the size of the largest response that is taken.
+pub async fn watch(
+    channel: Channel,
+    start_revision: i64,
+    fragment: bool,
+    largest: usize,
+) -> Result<tonic::Streaming<WatchResponse>, Status> {
+    let mut grpc = Grpc::new(channel).max_decoding_message_size(largest);
+    grpc.ready().await.map_err(Status::from_error)?;
+    let create = WatchCreateRequest {
+        key: vec![0],
+        range_end: vec![0],
+        start_revision,
+        fragment,
+    };
+    let requests = stream::iter([WatchRequest { create }]).chain(stream::pending());
+    let path = PathAndQuery::from_static("/etcdserverpb.Watch/Watch");
+    let codec = tonic_prost::ProstCodec::default();
+    let response = grpc.streaming(Request::new(requests), path, codec).await?;
+    Ok(response.into_inner())
 }
 
 pub async fn authenticate(channel: Channel, name: &str, password: &str) -> Result<String, Status> {
@@ -131,7 +228,7 @@ where
     In: Message + 'static,
     Out: Message + Default + 'static,
 {
-    let mut grpc = Grpc::new(channel);
+    let mut grpc = Grpc::new(channel).max_decoding_message_size(usize::MAX);
     grpc.ready().await.map_err(Status::from_error)?;
     let codec = tonic_prost::ProstCodec::default();
     Ok(grpc

@@ -5,7 +5,7 @@ use membership::Restore;
 
 use crate::etcd::auth::{Auth, Root};
 use crate::etcd::flags;
-use crate::etcd::isolated::Isolated;
+use crate::etcd::isolated::{Isolated, QUICK_ELECTION};
 use crate::local::{Local, random_token};
 use crate::volume::Disk;
 
@@ -36,7 +36,7 @@ pub async fn turn_on(local: &Local, order: &Restore, prepared: &Disk) -> Result<
     };
 
     let token = (local.options.auth.as_ref()).map(|it| flags::auth_token(it, &[]));
-    let mut flags = vec!["--heartbeat-interval=20", "--election-timeout=200"];
+    let mut flags = Vec::from(QUICK_ELECTION);
     flags.extend(token.as_deref());
     let etcd = Isolated::start(&local.options.etcd, &prepared.data(), &flags)?;
     let channel = etcd.channel(local.secrets.snapshot()?.token_key)?;

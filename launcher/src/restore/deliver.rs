@@ -20,6 +20,7 @@ use transport::log::Repeats;
 use transport::{REPORT_PORT, Target};
 
 use super::receive::ROUTE;
+use crate::archive::Until;
 use crate::names::is_plain;
 use crate::runtime;
 use crate::secrets::{Secrets, mounted};
@@ -52,6 +53,9 @@ pub struct Options {
     /// A directory with the members' peer tls.crt, tls.key and ca.crt.
     #[arg(long, value_name = "DIR")]
     peer_tls: Option<PathBuf>,
+
+    #[command(flatten)]
+    until: Until,
 
     #[command(flatten)]
     store: StoreOptions,
@@ -153,10 +157,14 @@ enum Sent {
 
 /// Fails if the source is at fault or the launcher refuses it, which no other try would change.
 async fn upload(options: &Options, target: &Target, before: &Report) -> Result<Sent> {
-    let download = backup::download(&options.from, &options.store).await?;
+    let mut moment = options.until.find(&options.from, &options.store).await?;
+    let download = moment.snapshot(&std::env::temp_dir()).await?;
     tracing::info!(url = download.url, to = options.to, "delivering");
     let name = download.url.rsplit('/').next().unwrap_or_default();
-    let origin = name.replace(|letter| !is_plain(letter), "_");
+    let origin = (moment
+        .describe()
+        .replace(|it| !is_plain(it) && !" ,()".contains(it), "_"))
+    .replace(' ', "+");
     let path = format!("{ROUTE}?order={}&origin={origin:.200}", options.order);
 
     let fault = Arc::new(Mutex::new(None));

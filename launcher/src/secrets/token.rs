@@ -12,9 +12,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow};
 use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use ring::rand::SystemRandom;
-use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
+use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair};
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::pki_types::pem::PemObject;
 
@@ -23,7 +23,7 @@ use crate::sync::lock;
 /// Long enough to outlast the skew between two nodes' clocks.
 const LIFETIME: Duration = Duration::from_secs(3600);
 /// etcd refuses a token from before the last change to its users. This one is after any. It then
-/// serves for administration, which is all the launcher does, but not for reading keys.
+/// serves for administration and for watches, but not for reading keys.
 const AUTH_REVISION: u64 = 1 << 50;
 
 #[derive(Clone)]
@@ -63,6 +63,27 @@ impl TokenKey {
         })
     }
 
+    /// Writes a new one, for an etcd that only we talk to.
+    pub fn make(directory: &Path) -> Result<TokenKey> {
+        /// What precedes a P-256 point in a SubjectPublicKeyInfo.
+        const P256: &str = "MFkwEwYHKoZIzj0CAQYIKoZIzj0DAQcDQgA=";
+        let (algorithm, random) = (&ECDSA_P256_SHA256_FIXED_SIGNING, SystemRandom::new());
+        let private = EcdsaKeyPair::generate_pkcs8(algorithm, &random).ok();
+        let private = private.context("the system gives no random numbers")?;
+        let pair = EcdsaKeyPair::from_pkcs8(algorithm, private.as_ref(), &random).ok();
+        let mut public = STANDARD.decode(P256)?;
+        public.extend(pair.context("making a key")?.public_key().as_ref());
+        for (file, kind, der) in [
+            ("token.key", "PRIVATE KEY", private.as_ref()),
+            ("token.pub", "PUBLIC KEY", &public),
+        ] {
+            let text = STANDARD.encode(der);
+            let pem = format!("-----BEGIN {kind}-----\n{text}\n-----END {kind}-----\n");
+            std::fs::write(directory.join(file), pem)?;
+        }
+        TokenKey::load(directory)
+    }
+
     pub fn public_pem(&self) -> &[u8] {
         &self.public_pem
     }
@@ -72,13 +93,19 @@ impl TokenKey {
         let end = (SystemTime::now() + LIFETIME).duration_since(UNIX_EPOCH)?;
         let (expiry, mut last) = (end.as_secs() / 60 * 60, lock(&self.last));
         if last.0 != expiry {
-            *last = (expiry, self.sign(expiry)?);
+            *last = (expiry, self.sign(expiry, AUTH_REVISION)?);
         }
         Ok(last.1.clone())
     }
 
-    fn sign(&self, expiry: u64) -> Result<String> {
-        let claims = format!(r#"{{"username":"root","revision":{AUTH_REVISION},"exp":{expiry}}}"#);
+    /// One that also reads keys, for as long as etcd's users stay at this revision.
+    pub fn reading_token(&self, revision: u64) -> Result<String> {
+        let end = (SystemTime::now() + LIFETIME).duration_since(UNIX_EPOCH)?;
+        self.sign(end.as_secs(), revision)
+    }
+
+    fn sign(&self, expiry: u64, revision: u64) -> Result<String> {
+        let claims = format!(r#"{{"username":"root","revision":{revision},"exp":{expiry}}}"#);
         let header = URL_SAFE_NO_PAD.encode(r#"{"alg":"ES256","typ":"JWT"}"#);
         let signed = format!("{header}.{}", URL_SAFE_NO_PAD.encode(claims));
         let signature = self

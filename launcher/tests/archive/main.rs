@@ -3,9 +3,11 @@
 mod access;
 mod bad_input;
 mod choices;
+mod continuous;
 mod faults;
 mod fixtures;
 mod harness;
+mod looking;
 mod padding;
 mod snapshots;
 mod stores;

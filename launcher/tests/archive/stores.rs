@@ -1,4 +1,4 @@
-//! Upload, list, prune and restore, on each kind of store.
+//! Upload, list, prune, record and restore, on each kind of store.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -7,7 +7,9 @@ use std::sync::Arc;
 use ring::digest::{SHA256, digest};
 use serde_json::json;
 
-use crate::harness::{Azurite, Etcd, Gate, Minio, Place, SECRET, address, relay, stdout, url};
+use crate::harness::{
+    Azurite, Etcd, Gate, Minio, Place, Recorder, SECRET, address, relay, stdout, url,
+};
 
 /// The last backup is `mebibytes` large: from 6, it goes up in parts.
 fn cycle(place: &Place, directory: &str, store: &str, mebibytes: u64) {
@@ -35,9 +37,17 @@ fn cycle(place: &Place, directory: &str, store: &str, mebibytes: u64) {
     (place.run(&format!("fetch {store} --from={} --out=none", url(&first))))
         .fails_with("there is no such object");
 
+    let recorder = Recorder::start(place, &etcd, &format!("{store} --to={directory}"));
+    etcd.ctl("put later change");
+    recorder.reaches(etcd.revision());
+    recorder.stop();
     let flags = format!("{store} --from={directory}/ --data-dir=restored");
     assert_eq!(url(&place.restore("3.6", &flags).json()), url(&third));
-    assert_eq!(Etcd::start(place, "3.6", "restored").get("key"), "value");
+    let restored = Etcd::start(place, "3.6", "restored");
+    assert_eq!(
+        [restored.get("key"), restored.get("later")],
+        ["value", "change"]
+    );
 }
 
 #[test]
@@ -46,7 +56,7 @@ fn a_directory_with_encryption() {
     place.write("key", SECRET.repeat(2));
     let directory = "a%41#$(b)é";
     cycle(&place, directory, "--encryption-key=key", 0);
-    assert_eq!(place.files(directory).len(), 2 * 4 + 1);
+    assert_eq!(place.files(directory).len(), 2 * 4 + 2);
 
     let etcd = Etcd::start(&place, "3.6", "etcd");
     let last = place.backup(

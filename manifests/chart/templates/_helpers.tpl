@@ -35,7 +35,7 @@ subjects:
     resources: [etcdclusters/status, etcdbackups/status, etcdbackupschedules/status, etcdrestores/status]
     verbs: [update]
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, delete]}
-  - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [apps], resources: [statefulsets, deployments], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, update, patch, delete]}

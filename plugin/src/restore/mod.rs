@@ -1,6 +1,7 @@
 //! `restore`: creates an EtcdRestore from a backup, or from nothing.
 
 mod latest;
+mod point;
 mod progress;
 
 use anyhow::{Result, bail, ensure};
@@ -12,13 +13,16 @@ use crate::change::Change;
 use crate::cluster::{BACKUPS, Cluster, Which, name};
 use crate::kubectl::Kubectl;
 use crate::output::Format;
+use crate::past::When;
 use crate::stores::{Known, Place, StoreFlags};
 use crate::{backups, text};
 
 pub use progress::{carry_out, message_of};
 
 #[derive(Debug, clap::Args)]
-#[command(group = clap::ArgGroup::new("source").required(true))]
+#[command(group = clap::ArgGroup::new("source"))]
+#[command(group = clap::ArgGroup::new("any").required(true).multiple(true)
+    .args(["backup", "latest", "url", "schedule", "empty", "to_time", "to_revision"]))]
 pub struct Args {
     #[command(flatten)]
     which: Which,
@@ -30,15 +34,26 @@ pub struct Args {
         conflicts_with = "settings"
     )]
     backup: Option<String>,
-    /// From the newest backup, unless several clusters have been backed up under this name
-    #[arg(long, group = "source", conflicts_with = "settings")]
+    /// From the newest backup and all changes recorded since, unless several clusters have been
+    /// backed up under this name
+    #[arg(long, group = "source", conflicts_with_all = ["settings", "to_time", "to_revision"])]
     latest: bool,
+    /// From this schedule's backups and changes
+    #[arg(
+        long,
+        value_name = "NAME",
+        group = "source",
+        conflicts_with = "settings"
+    )]
+    schedule: Option<String>,
     /// From this backup or snapshot file. A URL that ends in / is the newest backup under it
     #[arg(id = "url", long = "from", value_name = "URL", group = "source")]
     from: Option<String>,
     /// Start over, with no keys
-    #[arg(long, group = "source", conflicts_with = "settings")]
+    #[arg(long, group = "source", conflicts_with_all = ["settings", "to_time", "to_revision"])]
     empty: bool,
+    #[command(flatten)]
+    when: When,
     #[command(flatten)]
     change: Change,
     #[command(flatten)]
@@ -54,6 +69,7 @@ pub struct Plan {
 
 pub fn run(args: &Args, kubectl: &Kubectl, format: Option<Format>) -> Result<()> {
     let (cluster, now) = (args.which.find(kubectl)?, Timestamp::now());
+    let point = args.when.point();
     let plan = if let Some(wanted) = &args.backup {
         named(&cluster, &kubectl.list(&[BACKUPS])?, wanted, now)?
     } else if let Some(url) = &args.from {
@@ -69,8 +85,15 @@ pub fn run(args: &Args, kubectl: &Kubectl, format: Option<Format>) -> Result<()>
             );
             Ok(())
         });
-    } else {
+    } else if args.empty {
         empty(&cluster)
+    } else {
+        let known = Known::read(&cluster, kubectl)?;
+        point::of_schedule(&cluster, &known, args.schedule.as_deref(), point, now)?
+    };
+    let plan = match point {
+        Some(point) => point::until(&cluster, plan, point, now)?,
+        None => plan,
     };
     carry_out(&cluster, &plan, &args.change, kubectl, format, || Ok(()))
 }
@@ -98,7 +121,7 @@ fn named(cluster: &Cluster, all: &[EtcdBackup], wanted: &str, now: Timestamp) ->
 fn from_place(cluster: &Cluster, place: &Place) -> Plan {
     let is_directory = place.store.url.ends_with('/');
     let which = if is_directory {
-        "the newest backup under "
+        "the newest backup and any later changes under "
     } else {
         ""
     };

@@ -13,6 +13,7 @@ use kube::runtime::WatchStreamExt;
 use kube::{Api, ResourceExt};
 use tokio::process::{Child, Command};
 
+use crate::plugin::Plugin;
 use crate::restore;
 
 #[test]
@@ -138,6 +139,68 @@ fn serves_a_restored_cluster_without_a_restart() {
         informer_holds(&["added-afterwards", "backed-up"]).await?;
         ensure!(server.try_wait()?.is_none(), "kube-apiserver has ended");
         Ok(())
+    });
+}
+
+#[test]
+#[ignore = "long: make test-long"]
+fn gets_a_deleted_namespace_back_while_another_keeps_its_newer_objects() {
+    e2e::shared(async |test| {
+        let demo = test.ready_cluster(json!({})).await?;
+        let (dir, s3, plugin) = (tempfile::tempdir()?, test.s3().await?, Plugin::new(test)?);
+        let (_server, _) = start_apiserver(&demo, dir.path()).await?;
+        crate::backups::continuous::record(test, &s3.store(), json!({})).await?;
+        let server = std::fs::read_to_string(dir.path().join("url"))?;
+        let tenant = async |words: &str| {
+            let line = format!("k() {{ kubectl --server={server} \"$@\"; }}; {words}");
+            plugin.shell(&line).await?.expect(0, &[])
+        };
+        let kinds = "configmaps,secrets,services,deployments";
+        let objects =
+            "-ojsonpath='{.items[*].metadata.uid}{.items[*].data}{.items[*].status.phase}'";
+        let shop = format!(
+            "k get namespaces --field-selector=metadata.name=shop {objects}; k -n shop get {kinds} {objects}"
+        );
+        tenant(
+            "k create namespace shop && k -n shop create configmap a --from-literal=a=1 \
+             && k -n shop create secret generic a && k -n shop create service clusterip a --tcp=80 \
+             && k -n shop create deployment a --image=a",
+        )
+        .await?;
+        let before = tenant(&shop).await?;
+        let minute = Duration::from_secs(60);
+        holds(minute / 4, "the namespace stands", async || {
+            tenant(&shop).await.map(drop)
+        })
+        .await?;
+        // As the namespace controller would, which this API server lacks.
+        tenant(&format!(
+            "k delete namespace shop --wait=false && k -n shop delete {kinds} --all && \
+             echo '{{\"metadata\":{{\"name\":\"shop\"}}}}' | k replace --raw /api/v1/namespaces/shop/finalize -f - \
+             && k -n default create configmap newer"
+        ))
+        .await?;
+        let is_gone = async || {
+            ensure!(tenant(&shop).await?.is_empty(), "it is there");
+            Ok(())
+        };
+        holds(minute, "the namespace is gone", is_gone).await?;
+
+        let history = plugin.json("history --kube-namespace shop").await?;
+        let mut changes = history["changes"].as_array().into_iter().flatten();
+        let marked =
+            changes.find(|it| it["updated"] == 1 && it["key"] == "/registry/namespaces/shop");
+        let revision = marked
+            .and_then(|it| it["revision"].as_i64())
+            .context("no deletion")?
+            - 1;
+        let line = format!("put-back --kube-namespace shop --to-revision {revision} --yes");
+        plugin.ok(&line, &["were created"]).await?;
+        let after = tenant(&shop).await?;
+        ensure!(after == before, "it had {before}, and has {after}");
+        tenant("k -n default get configmap newer && k -n shop create configmap b")
+            .await
+            .map(drop)
     });
 }
 

@@ -3,6 +3,7 @@
 mod etcd;
 mod place;
 mod process;
+mod recorder;
 mod relay;
 mod servers;
 mod tls;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 pub use etcd::Etcd;
 pub use place::Place;
 use process::Process;
+pub use recorder::{Recorder, block_on};
 pub use relay::{Gate, relay};
 pub use rustix::process::Signal;
 use serde_json::Value;

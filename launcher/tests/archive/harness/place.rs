@@ -56,9 +56,14 @@ impl Place {
         command
     }
 
-    pub fn start(&self, line: &str) -> Process {
+    pub fn launcher(&self, line: &str) -> Command {
         let mut command = self.command(env!("CARGO_BIN_EXE_etcd-launcher"), line);
         command.envs(self.environment.clone());
+        command
+    }
+
+    pub fn start(&self, line: &str) -> Process {
+        let mut command = self.launcher(line);
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         Process::spawn(&mut command)
     }
@@ -90,6 +95,14 @@ impl Place {
             std::os::unix::fs::symlink(tool(minor, "etcdutl"), etcdutl).unwrap();
         }
         self.run(&format!("restore --etcdutl=./etcdutl-{minor} {flags}"))
+    }
+
+    pub fn verify(&self, etcd: &Etcd, flags: &str) -> Ran {
+        let (binary, url) = (tool("3.6", "etcd"), &etcd.url);
+        self.run(&format!(
+            "verify --wait=2m --endpoints={url} --etcd={} {flags}",
+            binary.display()
+        ))
     }
 
     /// What etcdutl makes of a snapshot file.

@@ -34,6 +34,18 @@ impl Process {
         rustix::process::kill_process(pid, signal).unwrap();
     }
 
+    /// The most memory that it has held, in MiB.
+    pub fn peak(&self) -> u64 {
+        let path = format!("/proc/{}/status", self.0.as_ref().unwrap().id());
+        let status = std::fs::read_to_string(path).unwrap();
+        let kib = |name| {
+            let mut words = status.split_whitespace().skip_while(|it| *it != name);
+            words.nth(1).unwrap().parse::<u64>().unwrap()
+        };
+        // Without its own code, of which a test's build has much.
+        (kib("VmHWM:") - kib("RssFile:")) >> 10
+    }
+
     /// Returns once every thread stands still.
     pub fn freeze(&self) {
         self.signal(Signal::STOP);

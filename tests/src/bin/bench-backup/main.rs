@@ -1,6 +1,7 @@
 //! Backups and restores against etcd's own tools. The cases take turns within each round, so that
 //! a change in the machine's load falls on all of them.
 
+mod continuous;
 mod servers;
 mod values;
 
@@ -24,6 +25,10 @@ struct Arguments {
     /// The sizes of the database, in MB.
     #[arg(long, value_delimiter = ',', default_value = "100,1000", value_parser = clap::value_parser!(u64).range(1..=7000))]
     sizes: Vec<u64>,
+
+    /// Instead: continuous backup, and a restore of this many changes.
+    #[arg(long, value_name = "CHANGES", num_args = 0..=1, default_missing_value = "1000000")]
+    continuous: Option<usize>,
 }
 
 const SAVE: &str = "etcdctl snapshot save";
@@ -45,19 +50,26 @@ struct Figures {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Arguments { rounds, mut sizes } = Arguments::parse();
+    let Arguments {
+        rounds,
+        mut sizes,
+        continuous,
+    } = Arguments::parse();
     sizes.sort();
     tokio::select! {
-        outcome = run(rounds, &sizes) => outcome,
+        outcome = run(rounds, &sizes, continuous) => outcome,
         _ = tokio::signal::ctrl_c() => anyhow::bail!("interrupted"),
     }
 }
 
-async fn run(rounds: u32, sizes: &[u64]) -> Result<()> {
+async fn run(rounds: u32, sizes: &[u64], continuous: Option<usize>) -> Result<()> {
     // Not /tmp, which may be in memory.
     let work = tempfile::tempdir_in("dist")?;
     let work = &work.path().canonicalize()?;
     let servers = Servers::start(work).await?;
+    if let Some(changes) = continuous {
+        return continuous::run(work, &servers, rounds, changes).await;
+    }
     let cores = std::thread::available_parallelism()?;
     for size in sizes {
         values::fill(&servers.etcd, size * 1_000_000).await?;

@@ -1,6 +1,7 @@
 //! EtcdBackups and their schedules.
 
 mod buckets;
+pub mod continuous;
 mod faults;
 mod input;
 mod once;

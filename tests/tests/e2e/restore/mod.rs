@@ -46,7 +46,7 @@ pub async fn succeeded(test: &Test, name: &str) -> Result<Value> {
     Ok(status)
 }
 
-async fn failed(test: &Test, name: &str, reason: &str, words: &str) -> Result<()> {
+pub async fn failed(test: &Test, name: &str, reason: &str, words: &str) -> Result<()> {
     let status = ended(test, name).await?;
     ensure!(
         condition(&status, "Failed")["status"] == "True" && says(&status, "Failed", reason, words),

@@ -1,14 +1,20 @@
 //! A Job that runs one command of the launcher against a store.
 
 use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::core::v1::{Container, PodSpec};
 use serde_json::{Value, json};
 
-use super::{CLAIMS, CONTAINER};
-use crate::render::{job_pod, locked_container, locked_pod};
-use crate::tls::pod_needs;
-use api::names::{CLUSTER_LABEL, COMPONENT_LABEL, Names};
-use api::{Addressing, EtcdCluster, Store};
+use super::wiring::job_pod;
+use super::{SECRETS, locked_container, locked_pod};
+use crate::names::{CLAIM_LABEL, CLUSTER_LABEL, COMPONENT_LABEL, Names};
+use crate::{Addressing, EtcdCluster, Store, TlsMode};
 
+pub const CONTAINER: &str = "launcher";
+/// Each claim is mounted here under its name, so that a `pvc://` URL and its file URL differ only
+/// in how they start.
+pub const CLAIMS: &str = "/claims/";
+/// An emptyDir, for the commands that unpack a backup.
+const SCRATCH: &str = "launcher-scratch";
 /// How often a pod that was killed or evicted is replaced.
 const REPEATS: u32 = 3;
 /// The Job outlasts its command's own timeout, whose message says more.
@@ -16,20 +22,53 @@ const SPARE_SECONDS: u64 = 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// Runs `backup`, with the members' client certificate and token key.
     Backup,
-    /// Runs `deliver`, with the members' peer certificate.
+    Record,
     Restore,
+    /// It runs in the members' image, for its etcd.
+    Drill,
+    /// This command, which only reads the store.
+    Look(&'static str),
+    PutBack,
+    DeleteBackups,
 }
 
 impl Purpose {
     /// The value of [`COMPONENT_LABEL`].
-    pub(super) fn component(self) -> &'static str {
+    pub fn component(self) -> &'static str {
         match self {
             Purpose::Backup => "backup",
+            Purpose::Record => "recorder",
             Purpose::Restore => "restore",
+            Purpose::Drill => "drill",
+            Purpose::Look(_) | Purpose::PutBack | Purpose::DeleteBackups => "plugin",
         }
     }
+
+    fn command(self) -> &'static str {
+        match self {
+            Purpose::Backup => "backup",
+            Purpose::Record => "record",
+            Purpose::Restore => "deliver",
+            Purpose::Drill => "verify",
+            Purpose::Look(command) => command,
+            Purpose::PutBack => "put-back",
+            Purpose::DeleteBackups => "delete-backups",
+        }
+    }
+
+    fn fills_the_store(self) -> bool {
+        matches!(self, Purpose::Backup | Purpose::Record)
+    }
+
+    fn only_reads_the_store(self) -> bool {
+        matches!(self, Purpose::Restore | Purpose::Look(_) | Purpose::PutBack)
+    }
+}
+
+/// The value of [`CLAIM_LABEL`].
+pub fn claim_label(claim: &str) -> String {
+    format!("{claim:.63}").trim_end_matches(['-', '.']).into()
 }
 
 pub struct JobTemplate<'a> {
@@ -46,6 +85,8 @@ pub struct JobTemplate<'a> {
     /// Its URL is that of the directory to write to, or of the object to read.
     pub store: &'a Store,
     pub pod_template: Option<&'a Value>,
+    /// The store is a claim that one node can mount, and a recorder keeps it mounted.
+    pub shares_claim: bool,
 }
 
 #[derive(Default)]
@@ -70,6 +111,16 @@ impl Wiring {
         self.mounts
             .push(json!({"name": flag, "mountPath": directory, "readOnly": true}));
     }
+}
+
+/// The first pod with the label can go anywhere, since it matches its own term.
+fn stay_together(template: &mut Value, label: &str) {
+    template["metadata"]["labels"][CLAIM_LABEL] = label.into();
+    let affinity = &mut template["spec"]["affinity"]["podAffinity"];
+    let terms = &mut affinity["requiredDuringSchedulingIgnoredDuringExecution"];
+    let ours = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {CLAIM_LABEL: label}}});
+    let theirs = terms.as_array().cloned().unwrap_or_default();
+    *terms = theirs.into_iter().chain([ours]).collect();
 }
 
 /// By default a pod stays on a dead node for five minutes.
@@ -98,6 +149,12 @@ impl JobTemplate<'_> {
             template = job_pod(&template, theirs, CONTAINER)?;
         }
         leave_dead_nodes(&mut template["spec"]);
+        if self.purpose == Purpose::Drill {
+            self.run_beside_etcd(&mut template["spec"])?;
+        }
+        if let Some(claim) = self.store.claim().filter(|_| self.shares_claim) {
+            stay_together(&mut template, &claim_label(claim));
+        }
         let mut job = json!({
             "metadata": {"name": self.name, "labels": labels},
             "spec": {
@@ -112,14 +169,46 @@ impl JobTemplate<'_> {
         Ok(job)
     }
 
+    /// As in a member, an init container brings the launcher into etcd's image.
+    fn run_beside_etcd(&self, spec: &mut Value) -> Result<(), String> {
+        let etcd = self.etcd().ok_or("the cluster has no StatefulSet")?;
+        let mut containers = spec["containers"].as_array_mut().into_iter().flatten();
+        let ours = (containers.find(|it| it["name"] == CONTAINER)).ok_or("no container is ours")?;
+        let mut install = ours.clone();
+        install["name"] = "install-launcher".into();
+        install["args"] = json!(["install", format!("--to=/{SCRATCH}")]);
+        ours["image"] = json!(etcd.image);
+        ours["command"] = json!([format!("/{SCRATCH}/etcd-launcher")]);
+        let theirs = spec["initContainers"]
+            .as_array()
+            .cloned()
+            .unwrap_or_default();
+        spec["initContainers"] = theirs.into_iter().chain([install]).collect();
+        Ok(())
+    }
+
+    fn member(&self) -> Option<&PodSpec> {
+        self.members?.spec.as_ref()?.template.spec.as_ref()
+    }
+
+    fn etcd(&self) -> Option<&Container> {
+        (self.member()?.containers.iter()).find(|it| it.name == "etcd")
+    }
+
     fn pod_spec(&self) -> Value {
         let mut wiring = Wiring::default();
-        let command = match self.purpose {
-            Purpose::Backup => "backup",
-            Purpose::Restore => "deliver",
-        };
+        let command = self.purpose.command();
         self.wire_store(&mut wiring);
         self.wire_members(&mut wiring);
+        let scratch = (!self.purpose.fills_the_store()).then(|| format!("/{SCRATCH}"));
+        if let Some(path) = &scratch {
+            wiring
+                .volumes
+                .push(json!({"name": SCRATCH, "emptyDir": {}}));
+            wiring
+                .mounts
+                .push(json!({"name": SCRATCH, "mountPath": path}));
+        }
         // Kubernetes would expand $(NAME).
         let flags = (wiring.flags.iter().chain(&self.flags)).map(|flag| flag.replace('$', "$$"));
         let args: Vec<_> = [command.to_owned()].into_iter().chain(flags).collect();
@@ -144,6 +233,9 @@ impl JobTemplate<'_> {
             }],
             "volumes": wiring.volumes,
         });
+        if let Some(path) = scratch {
+            spec["containers"][0]["env"] = json!([{"name": "TMPDIR", "value": path}]);
+        }
         let members = cluster.pod_template.as_ref().unwrap_or(&Value::Null);
         let pull_secrets = members["spec"]["imagePullSecrets"]
             .as_array()
@@ -158,12 +250,10 @@ impl JobTemplate<'_> {
     }
 
     fn security_contexts(&self) -> (Value, Value) {
-        let Some(pod) = (self.members).and_then(|it| it.spec.as_ref()?.template.spec.as_ref())
-        else {
+        let Some(pod) = self.member() else {
             return (locked_pod(false), locked_container());
         };
-        let etcd = pod.containers.iter().find(|it| it.name == "etcd");
-        let own = etcd.and_then(|it| it.security_context.clone());
+        let own = self.etcd().and_then(|it| it.security_context.clone());
         let shared = pod.security_context.clone();
         (
             json!(shared.unwrap_or_default()),
@@ -190,14 +280,15 @@ impl JobTemplate<'_> {
         let store = self.store;
         let mut url = store.url.clone();
         if let Some(claim) = store.claim() {
-            let read_only = self.purpose == Purpose::Restore;
+            let read_only = self.purpose.only_reads_the_store();
             url = url.replacen("pvc://", &format!("file://{CLAIMS}"), 1);
             wiring.volumes.push(json!({"name": "store", "persistentVolumeClaim": {"claimName": claim, "readOnly": read_only}}));
             wiring.mounts.push(json!({"name": "store", "mountPath": format!("{CLAIMS}{claim}"), "readOnly": read_only}));
         }
-        let place = match self.purpose {
-            Purpose::Backup => "to",
-            Purpose::Restore => "from",
+        let place = if self.purpose.fills_the_store() {
+            "to"
+        } else {
+            "from"
         };
         let addressing = store.addressing.map(|addressing| match addressing {
             Addressing::Path => "path".to_owned(),
@@ -232,24 +323,35 @@ impl JobTemplate<'_> {
 
     /// What a member mounts, less all that this purpose can do without.
     fn wire_members(&self, wiring: &mut Wiring) {
-        let (keys, flags): (&[&str], &[&str]) = match self.purpose {
-            Purpose::Backup => (&["client.", "auth.token."], &["--client-tls=", "--auth="]),
-            Purpose::Restore => (&["peer."], &["--peer-tls="]),
+        const TLS: &[&str] = &["ca.crt", "tls.crt", "tls.key"];
+        let tls = &self.cluster.spec.tls;
+        let token = Some(("auth", "auth", &["token.key", "token.pub"][..]));
+        let client =
+            (tls.client.mode != TlsMode::Disabled).then_some(("client-tls", "client", TLS));
+        let peer = (tls.peer.mode != TlsMode::Disabled).then_some(("peer-tls", "peer", TLS));
+        let parts = match self.purpose {
+            Purpose::Backup | Purpose::Record | Purpose::Drill | Purpose::PutBack => {
+                [token, client]
+            }
+            Purpose::Restore => [peer, None],
+            Purpose::Look(_) | Purpose::DeleteBackups => [None, None],
         };
-        let starts = |text: &str, starts: &[&str]| starts.iter().any(|it| text.starts_with(it));
-        let mut needs = pod_needs(self.names, &self.cluster.spec.tls, None);
-        let Some(items) = (needs.volume.secret.as_mut()).and_then(|secret| secret.items.as_mut())
-        else {
-            return;
-        };
-        items.retain(|item| starts(&item.key, keys));
+        let mut items = Vec::new();
+        for (flag, part, files) in parts.into_iter().flatten() {
+            wiring.flags.push(format!("--{flag}={SECRETS}/{part}"));
+            let item =
+                |file| json!({"key": format!("{part}.{file}"), "path": format!("{part}/{file}")});
+            items.extend(files.iter().map(item));
+        }
         // A volume without items would hold every key.
         if !items.is_empty() {
+            let secret = json!({"secretName": self.names.members_secret(), "items": items});
             wiring
-                .flags
-                .extend(needs.flags.into_iter().filter(|flag| starts(flag, flags)));
-            wiring.volumes.push(json!(needs.volume));
-            wiring.mounts.push(json!(needs.mount));
+                .volumes
+                .push(json!({"name": "secrets", "secret": secret}));
+            wiring
+                .mounts
+                .push(json!({"name": "secrets", "mountPath": SECRETS, "readOnly": true}));
         }
     }
 }

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::merge::merge;
-use api::free_form::{
+use crate::free_form::{
     CLOSED_IN_CONTAINER, CLOSED_IN_POD, CLOSED_IN_SERVICE, CONTAINERS, Closed, PREFIX, VOLUMES,
 };
 
@@ -43,7 +43,7 @@ pub fn pod(ours: &Value, theirs: &Value) -> Result<Value, String> {
 }
 
 /// `name` is that of our container.
-pub fn job_pod(ours: &Value, theirs: &Value, name: &str) -> Result<Value, String> {
+pub(super) fn job_pod(ours: &Value, theirs: &Value, name: &str) -> Result<Value, String> {
     let merged = merge(ours, theirs);
     check::<PodTemplateSpec>(ours, &merged, CLOSED_IN_JOB)
         .and_then(|()| job_spec(&ours["spec"], &merged["spec"], name))
