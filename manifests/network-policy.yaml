@@ -24,14 +24,7 @@ spec:
               kubernetes.io/metadata.name: etcd-system
       ports:
         - port: 2383
-    # A backup's Job takes its snapshot as a client, and a restore's hands one to a launcher.
-    - from:
-        - podSelector:
-            matchLabels:
-              etcdlauncher.io/cluster: demo
-              etcdlauncher.io/component: backup
-      ports:
-        - port: 2379
+    # A restore's Job hands a snapshot to a launcher.
     - from:
         - podSelector:
             matchLabels:
@@ -39,7 +32,8 @@ spec:
               etcdlauncher.io/component: restore
       ports:
         - port: 2383
-    # Clients: labelled pods of this namespace, and every pod of a labelled namespace.
+    # Clients: labelled pods of this namespace, and every pod of a labelled namespace. The pods that
+    # take backups have the label.
     - from:
         - podSelector:
             matchLabels:

@@ -1,5 +1,6 @@
-# An encrypted backup of the cluster "demo" every night and before each minor upgrade. The bucket and
-# the two Secrets are yours to make: see docs/backups.md.
+# An encrypted backup of the cluster "demo" every night and before each minor upgrade, with every
+# change in between and a weekly drill. The bucket and the two Secrets are yours to make: see
+# docs/backups.md.
 apiVersion: etcdlauncher.io/v1alpha1
 kind: EtcdBackupSchedule
 metadata:
@@ -11,6 +12,8 @@ spec:
   beforeUpgrade: true
   retention:
     count: 14
+  continuous: {}
+  verify: {schedule: "@weekly"}
   store:
     url: s3://example-backups/etcd
     region: eu-central-1

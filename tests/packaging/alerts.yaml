@@ -379,6 +379,25 @@ tests:
           - {labels: '{alertname="EtcdBackupsFailing", namespace="apps", name="failing"}', value: 1}
           - {labels: '{alertname="EtcdBackupsFailing", namespace="apps", name="late"}', value: 1}
 
+  - name: a recorder or a drill that fails has an alert of its own
+    interval: 1m
+    input_series:
+      - *controller
+      - *leader
+      - series: 'etcd_controller_schedule_condition{namespace="apps", name="nightly",
+          condition="Degraded", reason="NotRecording"}'
+        values: 1x60
+      - {series: 'etcd_controller_backup_failing{namespace="apps", name="nightly", part="recording"}', values: 1x60}
+      - {series: 'etcd_controller_backup_failing{namespace="apps", name="nightly", part="drills"}', values: 1x60}
+      - {series: 'etcd_controller_backup_failing{namespace="apps", name="brief", part="recording"}', values: 1x3 0x60}
+    promql_expr_test:
+      - {eval_time: 4m, expr: *firing, exp_samples: []}
+      - eval_time: 10m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="EtcdRecordingBehind", namespace="apps", name="nightly"}', value: 1}
+          - {labels: '{alertname="EtcdDrillFailing", namespace="apps", name="nightly"}', value: 1}
+
   - name: a Ready cluster that cannot be scraped has not lost its quorum
     interval: 1m
     input_series:

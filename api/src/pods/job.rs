@@ -57,6 +57,13 @@ impl Purpose {
         }
     }
 
+    fn calls_etcd(self) -> bool {
+        matches!(
+            self,
+            Purpose::Backup | Purpose::Record | Purpose::Drill | Purpose::PutBack
+        )
+    }
+
     fn fills_the_store(self) -> bool {
         matches!(self, Purpose::Backup | Purpose::Record)
     }
@@ -145,6 +152,10 @@ impl JobTemplate<'_> {
             COMPONENT_LABEL: self.purpose.component(),
         });
         let mut template = json!({"metadata": {"labels": labels}, "spec": self.pod_spec()});
+        if self.purpose.calls_etcd() {
+            // The sample NetworkPolicy admits clients by it.
+            template["metadata"]["labels"]["etcdlauncher.io/client-of"] = json!(self.names.cluster);
+        }
         if let Some(theirs) = self.pod_template {
             template = job_pod(&template, theirs, CONTAINER)?;
         }
@@ -330,11 +341,9 @@ impl JobTemplate<'_> {
             (tls.client.mode != TlsMode::Disabled).then_some(("client-tls", "client", TLS));
         let peer = (tls.peer.mode != TlsMode::Disabled).then_some(("peer-tls", "peer", TLS));
         let parts = match self.purpose {
-            Purpose::Backup | Purpose::Record | Purpose::Drill | Purpose::PutBack => {
-                [token, client]
-            }
             Purpose::Restore => [peer, None],
-            Purpose::Look(_) | Purpose::DeleteBackups => [None, None],
+            purpose if purpose.calls_etcd() => [token, client],
+            _ => [None, None],
         };
         let mut items = Vec::new();
         for (flag, part, files) in parts.into_iter().flatten() {
