@@ -115,12 +115,23 @@ impl Moment {
         let path = catalog::newest(&store, of).await?;
         let mut moment = Moment::of_backup(store, &path, options).await?;
         let Some(base) = &moment.metadata else {
+            let name = catalog::name_of(&path, Name::DATA).context("a foreign name")?;
+            ensure!(
+                (moment
+                    .store
+                    .segments(name.cluster, Position::default())
+                    .await?)
+                    .is_empty(),
+                "{} lacks its metadata, so the changes after it cannot be found; \
+                 give a time or a revision, or its URL for that backup alone",
+                moment.url
+            );
             return Ok(moment);
         };
         let (store, start) = (&moment.store, Position::after(base.revision));
         let mut segments = store.segments(base.cluster_id, start).await?;
         let end = (segments.iter()).fold(start, |end, it| end.max(it.end));
-        segments.retain(|it| it.key == store.key_id());
+        segments.retain(|it| it.is_for(store));
         let timeline = Timeline::new(base.cluster_id, Vec::new(), segments);
         moment.follow(timeline, end.complete())?;
         Ok(moment)

@@ -27,6 +27,10 @@ impl SegmentName {
         self.start == self.end
     }
 
+    pub fn is_for(&self, store: &crate::Store) -> bool {
+        self.key == store.key_id()
+    }
+
     /// None for any file that is not ours.
     pub(super) fn parse(file: &str) -> Option<SegmentName> {
         let mut fields = file.strip_suffix(SUFFIX)?.split('-');

@@ -120,9 +120,22 @@ pub(super) fn open(object: &[u8], name: SegmentName, key: Option<&Key>) -> Resul
 }
 
 impl Timeline {
-    /// What can be read of one cluster with the store's key.
-    pub async fn read(store: &Store, cluster: ClusterId) -> Result<Timeline> {
-        Timeline::of(store, cluster, &catalog::records_in(store).await?.read).await
+    /// What can be read of one cluster with the store's key. Unless `is_whole`, it need only be right
+    /// about its end.
+    pub async fn read(store: &Store, cluster: ClusterId, is_whole: bool) -> Result<Timeline> {
+        let records = catalog::records_in(store).await?.read;
+        let own = records.iter().filter(|it| it.name.cluster == cluster);
+        if let Some(newest) = own
+            .map(|it| it.metadata.revision)
+            .max()
+            .filter(|_| !is_whole)
+        {
+            let recent = Timeline::of(store, cluster, &records, Position::after(newest)).await?;
+            if recent.end().is_some() {
+                return Ok(recent);
+            }
+        }
+        Timeline::of(store, cluster, &records, Position::default()).await
     }
 
     /// One for each cluster that has a backup, that with the newest first.
@@ -133,13 +146,18 @@ impl Timeline {
         let mut all: Vec<Timeline> = Vec::new();
         for cluster in records.iter().rev().map(|it| it.name.cluster) {
             if all.iter().all(|it| it.cluster != cluster) {
-                all.push(Timeline::of(store, cluster, &records).await?);
+                all.push(Timeline::of(store, cluster, &records, Position::default()).await?);
             }
         }
         Ok(all)
     }
 
-    async fn of(store: &Store, cluster: ClusterId, records: &[Record]) -> Result<Timeline> {
+    async fn of(
+        store: &Store,
+        cluster: ClusterId,
+        records: &[Record],
+        from: Position,
+    ) -> Result<Timeline> {
         let opens = |it: &Record| match it.metadata.key_id {
             Some(id) => id == store.key_id(),
             None => it.metadata.encrypted == store.key.is_some(),
@@ -150,9 +168,12 @@ impl Timeline {
                 url: store.location.url_of(&it.data),
                 metadata: it.metadata.clone(),
             });
-        let mut segments = store.segments(cluster, Position::default()).await?;
-        segments.retain(|it| it.key == store.key_id());
-        Ok(Timeline::new(cluster, bases.collect(), segments))
+        let mut segments = store.segments(cluster, from).await?;
+        let has_others = segments.iter().any(|it| !it.is_for(store));
+        segments.retain(|it| it.is_for(store));
+        let mut timeline = Timeline::new(cluster, bases.collect(), segments);
+        timeline.has_others = has_others;
+        Ok(timeline)
     }
 
     /// Gives `each` the changes from the latest back to those of `since`, until it has seen enough.

@@ -14,6 +14,8 @@ pub struct Timeline {
     bases: Vec<Backup>,
     /// By their start. Those of two recorders overlap.
     segments: Vec<SegmentName>,
+    /// The store has further segments, under another key.
+    pub(super) has_others: bool,
 }
 
 /// Segments with nothing missing between them.
@@ -36,6 +38,7 @@ impl Timeline {
             cluster,
             bases,
             segments,
+            has_others: false,
         }
     }
 
@@ -84,6 +87,21 @@ impl Timeline {
     /// The oldest first.
     pub fn windows(&self) -> Vec<Window> {
         self.runs().filter_map(|run| self.window(&run)).collect()
+    }
+
+    /// What is missing before the latest window.
+    pub fn gap(&self) -> Option<String> {
+        let mut windows = self.windows();
+        let new = windows.pop()?;
+        let start = format!("{} (revision {})", new.from, new.from_revision);
+        match windows.pop() {
+            Some(Window {
+                to, to_revision, ..
+            }) => Some(format!(
+                "nothing between {to} (revision {to_revision}) and {start} can be restored"
+            )),
+            None => (self.has_others).then(|| format!("what is before {start} needs another key")),
+        }
     }
 
     fn window(&self, run: &Run<'_>) -> Option<Window> {

@@ -72,6 +72,12 @@ impl Store {
         }
     }
 
+    /// Whether the key's file still has the key that this was opened with.
+    pub fn has_key_of(&self, options: &StoreOptions) -> bool {
+        let key = options.encryption_key.as_deref().map(Key::load).transpose();
+        key.is_ok_and(|key| key.as_ref().map_or(0, Key::id) == self.key_id())
+    }
+
     pub(crate) fn key_id(&self) -> u32 {
         self.key.as_ref().map_or(0, Key::id)
     }

@@ -12,6 +12,9 @@ use crate::jobs::{self, Purpose};
 use crate::runtime::{Outcome, Scope, brief};
 use api::{EtcdBackupSchedule, EtcdBackupScheduleStatus as Status, EtcdCluster, time};
 
+/// What the error of a cron line starts with. It passes with the next edit, and not the next drill.
+const INVALID: &str = "verify.";
+
 /// The name follows from the drill before, so that making one twice fails.
 fn job_name(schedule: &EtcdBackupSchedule, status: Option<&Status>) -> String {
     let identity = json!([schedule.uid(), status.map(|it| &it.last_drill_time)]);
@@ -48,6 +51,7 @@ pub async fn keep(
         // Earlier backups have no digest to compare with.
         status.last_drill_time = Some(time(scope.now));
     } else if let Ok(cluster) = progress::source(&scope.names.cluster, cluster) {
+        status.drill_failure.take_if(|it| it.starts_with(INVALID));
         let started = match is_due(schedule, status, scope.now) {
             Ok(true) => start(scope, cluster, schedule, &name, out).await,
             other => other.map(drop),
@@ -62,7 +66,7 @@ fn is_due(schedule: &EtcdBackupSchedule, status: &Status, now: Timestamp) -> Res
         return Ok(status.last_success_time > *last);
     };
     let timetable = Timetable::new(line, spec.time_zone.as_deref());
-    let timetable = timetable.map_err(|cause| format!("verify: {cause}"))?;
+    let timetable = timetable.map_err(|cause| format!("{INVALID}{cause}"))?;
     let has_backup = status.last_success_time.is_some() || status.recoverable.is_some();
     let is_time = last
         .as_ref()

@@ -166,7 +166,10 @@ fn render(
     let is_plain = cluster.spec.tls.client.mode == TlsMode::Disabled;
     let scheme = if is_plain { "http" } else { "https" };
     let url = |pod| format!("{scheme}://{}:{CLIENT_PORT}", names.fqdn(pod));
-    let endpoints = Vec::from_iter((0..cluster.spec.cluster_size).map(url)).join(",");
+    let pods = Vec::from_iter((0..cluster.spec.cluster_size).map(url)).join(",");
+    // DNS may have old addresses for every pod.
+    let service = format!("{}.{}.svc", names.cluster, names.namespace);
+    let endpoints = format!("{pods},{scheme}://{service}:{CLIENT_PORT}");
     let interval = spec.continuous.clone().unwrap_or_default().interval();
     let mut flags = vec![
         format!("--endpoints={endpoints}"),

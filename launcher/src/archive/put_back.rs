@@ -110,19 +110,28 @@ pub async fn run(options: Options) -> Result<String> {
             let mut bytes = vec![0; length];
             chosen.file.read_exact_at(&mut bytes, at)?;
             let key = KeyValue::decode(&bytes[..])?;
-            let fate = put_back(&source.session, &options, &key, &leases).await;
-            let name = shown(&key.key);
-            anyhow::Ok((fate.with_context(|| format!("putting back {name}"))?, name))
+            anyhow::Ok((
+                compare(&source.session, &key, options.overwrite).await?,
+                key,
+            ))
         };
-        let mut fates = futures::stream::iter(&chosen.places)
-            .map(one)
-            .buffered(AT_ONCE);
-        while let Some((fate, key)) = fates.try_next().await? {
+        let mut pages = futures::stream::iter(chosen.places.chunks(AT_ONCE))
+            .then(|page| futures::future::try_join_all(page.iter().map(one)))
+            .map_ok(|page| futures::stream::iter(page.into_iter().map(anyhow::Ok)))
+            .try_flatten()
+            .boxed_local();
+        while let Some(((mut fate, revision), wanted)) = pages.try_next().await? {
+            let key = shown(&wanted.key);
+            if matches!(fate, Fate::Created | Fate::Overwritten) && !options.dry_run {
+                let written = write(&source.session, &wanted, revision, &leases).await;
+                if !written.with_context(|| format!("putting back {key}"))? {
+                    fate = Fate::Differs;
+                }
+            }
             let (count, examples) = &mut tally[fate as usize];
             *count += 1;
             examples.extend((examples.len() < EXAMPLES).then_some(key));
         }
-        drop(fates);
         Ok(moment)
     };
     let outcome = limit.guard("putting keys back", work).await;
@@ -145,21 +154,23 @@ pub async fn run(options: Options) -> Result<String> {
     options.form.print(text, details)
 }
 
-async fn put_back(
-    session: &Session,
-    options: &Options,
-    wanted: &KeyValue,
-    leases: &HashMap<i64, i64>,
-) -> Result<Fate> {
-    let (fate, revision) = match session.get(&wanted.key).await? {
+/// With the revision at which the live key last changed, or 0.
+async fn compare(session: &Session, wanted: &KeyValue, overwrite: bool) -> Result<(Fate, i64)> {
+    Ok(match session.get(&wanted.key).await? {
         None => (Fate::Created, 0),
-        Some(live) if live.value == wanted.value => return Ok(Fate::Same),
-        Some(live) if options.overwrite => (Fate::Overwritten, live.mod_revision),
-        Some(_) => return Ok(Fate::Differs),
-    };
-    if options.dry_run {
-        return Ok(fate);
-    }
+        Some(live) if live.value == wanted.value => (Fate::Same, live.mod_revision),
+        Some(live) if overwrite => (Fate::Overwritten, live.mod_revision),
+        Some(live) => (Fate::Differs, live.mod_revision),
+    })
+}
+
+/// False if the live key is no longer at this revision.
+async fn write(
+    session: &Session,
+    wanted: &KeyValue,
+    revision: i64,
+    leases: &HashMap<i64, i64>,
+) -> Result<bool> {
     // Without its lease, a key that was meant to expire would stay for ever.
     if let Some(ttl) = leases.get(&wanted.lease) {
         let grant = || async {
@@ -183,8 +194,7 @@ async fn put_back(
             )]);
         session.client.kv_client().txn(txn).await
     };
-    let is_written = session.call(write).await?.succeeded();
-    Ok(if is_written { fate } else { Fate::Differs })
+    Ok(session.call(write).await?.succeeded())
 }
 
 fn describe(tally: &Tally, is_plan: bool) -> String {

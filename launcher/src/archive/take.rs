@@ -99,6 +99,7 @@ async fn take(options: &Options, store: &Store, limit: &mut Limit) -> Result<Bac
         // A backup without a digest is better than none.
         let digest = async |revision| {
             let read = source.session.digest(revision, Digest::new(store));
+            let read = async { tokio::time::timeout(options.store.timeout / 4, read).await? };
             let warn = |it: &_| tracing::warn!(cause = format!("{it:#}"), "took no digest");
             options.digest.then_some(read)?.await.inspect_err(warn).ok()
         };

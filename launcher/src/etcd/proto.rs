@@ -228,7 +228,7 @@ where
     In: Message + 'static,
     Out: Message + Default + 'static,
 {
-    let mut grpc = Grpc::new(channel).max_decoding_message_size(usize::MAX);
+    let mut grpc = Grpc::new(channel).max_decoding_message_size(64 << 20);
     grpc.ready().await.map_err(Status::from_error)?;
     let codec = tonic_prost::ProstCodec::default();
     Ok(grpc

@@ -17,7 +17,7 @@ use crate::sync::lock;
 const LOGINS: usize = 10;
 /// etcd limits a read by its number of keys, so that is fitted to the values seen so far.
 const PAGE_BYTES: usize = 4 << 20;
-const MOST_KEYS: usize = 5000;
+const MOST_KEYS: usize = 1000;
 
 #[derive(Clone)]
 pub enum Identity {
@@ -128,7 +128,13 @@ impl Session {
         };
         loop {
             let page = self.call(|| proto::range(self.channel.clone(), request.clone()));
-            let page = page.await?;
+            let page = match page.await {
+                Err(error) if Kind::of(&error) == Some(Kind::TooLarge) && request.limit > 1 => {
+                    request.limit = (request.limit / 16).max(1);
+                    continue;
+                }
+                page => page?,
+            };
             page.kvs.iter().for_each(|it| digest.add(it));
             let Some(last) = page.kvs.last().filter(|_| page.more) else {
                 return Ok(digest.finish());
@@ -139,7 +145,7 @@ impl Session {
                 .map(|it| it.key.len() + it.value.len())
                 .sum();
             let fitting = (page.kvs.len() * PAGE_BYTES / bytes).min(2 * page.kvs.len());
-            request.limit = fitting.clamp(4, MOST_KEYS) as i64;
+            request.limit = fitting.clamp(1, MOST_KEYS) as i64;
             request.key = [&last.key[..], &[0]].concat();
         }
     }

@@ -220,6 +220,40 @@ fn a_compaction_during_an_absence_leaves_a_gap_that_is_told_and_a_new_base() {
 }
 
 #[test]
+fn another_key_in_the_same_file_starts_another_window() {
+    let place = Place::new();
+    let etcd = Etcd::start(&place, "3.6", "etcd");
+    place.write("key", SECRET.repeat(2));
+    let recorder = Recorder::start(&place, &etcd, "--to=store --encryption-key=key");
+    let before = stored(&etcd, &recorder, "put a 1");
+    std::fs::rename(place.path("key"), place.path("old")).unwrap();
+    place.write("key", SECRET.repeat(3));
+    etcd.ctl("put b 1");
+    let report = recorder.wait("a new window", |it| it.gap.is_some());
+    assert!(report.gap.unwrap().contains("needs another key"));
+    stored(&etcd, &recorder, "put c 1");
+    assert!(
+        place
+            .revive("3.6", "--from=store/ --encryption-key=key")
+            .keys(0)
+            == etcd.keys(0)
+    );
+    let old = format!("--from=store/ --encryption-key=old --to-revision={before}");
+    assert!(place.revive("3.6", &old).keys(0) == etcd.keys(before));
+
+    let backups = place.list("--from=store");
+    assert_eq!(backups.len(), 2);
+    std::fs::remove_file(
+        backups[1]
+            .replace("file://", "")
+            .replace(".backup", ".json"),
+    )
+    .unwrap();
+    (place.run("fetch --from=store/ --encryption-key=key --out=none"))
+        .fails_with("lacks its metadata");
+}
+
+#[test]
 fn one_revision_can_be_larger_than_any_message_or_segment() {
     let place = Place::new();
     let flags = "--max-txn-ops=1000";

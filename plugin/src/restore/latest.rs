@@ -29,7 +29,7 @@ struct Record<'a> {
 
 pub fn plan(cluster: &Cluster, known: &Known, now: Timestamp) -> Result<Plan> {
     let records = records(known, now);
-    ensure_one_cluster(cluster, &records)?;
+    ensure_one_cluster(cluster, known, &records)?;
     let directory = |mut place: Place| {
         place.store = place.store.of_cluster(&cluster.namespace, &cluster.name);
         place
@@ -101,7 +101,7 @@ fn records(known: &Known, now: Timestamp) -> Vec<Record<'_>> {
     records
 }
 
-fn ensure_one_cluster(cluster: &Cluster, records: &[Record]) -> Result<()> {
+fn ensure_one_cluster(cluster: &Cluster, known: &Known, records: &[Record]) -> Result<()> {
     let mut rows: Vec<[String; 5]> = Vec::new();
     for record in records {
         let id = or_dash(record.cluster_id);
@@ -109,7 +109,14 @@ fn ensure_one_cluster(cluster: &Cluster, records: &[Record]) -> Result<()> {
             let same = records
                 .iter()
                 .filter(|it| it.cluster_id == record.cluster_id);
-            rows.push(row(cluster, id, same.count(), Some(record), &record.flag));
+            // The backup alone would lack the changes that are recorded after it.
+            let recorded = known.recording().find_map(|schedule| {
+                let window = schedule.status.as_ref()?.recoverable.as_ref()?;
+                let (name, end) = (name(&schedule.metadata), window.to_revision);
+                (window.cluster_id == id).then(|| format!("--schedule {name} --to-revision {end}"))
+            });
+            let flag = recorded.as_ref().unwrap_or(&record.flag);
+            rows.push(row(cluster, id, same.count(), Some(record), flag));
         }
     }
     if rows.len() > 1 {

@@ -93,6 +93,15 @@ pub fn run(args: &Args, kubectl: &Kubectl, format: Option<Format>) -> Result<()>
     };
     let plan = match point {
         Some(point) => point::until(&cluster, plan, point, now)?,
+        None if args.backup.is_some()
+            && Known::read(&cluster, kubectl)?.recording().count() > 0 =>
+        {
+            Plan {
+                text: plan.text
+                    + "\nThe changes recorded since are NOT restored. For those, add --to-time.",
+                ..plan
+            }
+        }
         None => plan,
     };
     carry_out(&cluster, &plan, &args.change, kubectl, format, || Ok(()))

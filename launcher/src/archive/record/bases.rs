@@ -26,8 +26,8 @@ pub async fn run(recorder: &Recorder, cluster: ClusterId) {
         let look = async {
             // Retention moves the window's start, and anyone may have deleted a segment.
             let begun = Instant::now();
-            if begun >= next_listing {
-                recorder.list(cluster).await?;
+            if begun >= next_listing || !lock(&recorder.state).is_whole {
+                recorder.list(cluster, true).await?;
                 next_listing = rested(begun);
             }
             let (lacks_base, lacks_users) = {

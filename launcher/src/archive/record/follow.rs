@@ -129,9 +129,10 @@ impl<'a> Follower<'a> {
         let recorder = self.recorder;
         let reads = stream::try_unfold((ticks, None), async |(mut ticks, mut auth_at)| {
             ticks.tick().await;
+            let begun = Instant::now();
             let read = timeout(READ_DEADLINE, read(recorder, session, &mut auth_at)).await;
             let revision = read.context("no answer, or no quorum")??;
-            anyhow::Ok(Some((revision, (ticks, auth_at))))
+            anyhow::Ok(Some(((begun, revision), (ticks, auth_at))))
         });
         let mut reads = std::pin::pin!(reads);
         let (mut due, mut heard, mut ticked) = (None, Instant::now(), None::<Instant>);
@@ -144,14 +145,17 @@ impl<'a> Follower<'a> {
                     heard = Instant::now();
                 }
                 revision = reads.try_next() => {
-                    let revision = revision?.context("no revision")?;
+                    let (begun, revision) = revision?.context("no revision")?;
+                    if begun.elapsed() > READ_DEADLINE {
+                        continue;
+                    }
                     self.late_through = self.late_through.min(revision);
                     // A full queue means that the store is slow. Waiting for it would falsify the times.
                     let is_early = ticked.is_some_and(|it| it.elapsed() < options.interval * 9 / 10);
                     if is_early || self.to_writer.capacity() == 0 {
                         continue;
                     }
-                    ticked = Some(Instant::now());
+                    ticked = Some(begun);
                     self.ttls.clear();
                     if due.replace(revision).is_none() {
                         heard = Instant::now();
@@ -167,8 +171,12 @@ impl<'a> Follower<'a> {
             let have = self.pending.as_ref().map_or(0, |it| it.end.complete());
             if due.take_if(|due| *due <= have).is_some() {
                 self.recorder.note(Part::Follow, Ok(()));
+                // Storing a full segment may have taken long, and others have written meanwhile.
+                let is_fresh = ticked.is_some_and(|it| it.elapsed() < options.interval + PAUSE);
                 let is_told = |at: Instant| at.elapsed() < Recording::HEARTBEAT - PAUSE;
-                if self.has_changes() || !self.current_at.is_some_and(is_told) {
+                if !is_fresh {
+                    self.end_behind().await;
+                } else if self.has_changes() || !self.current_at.is_some_and(is_told) {
                     self.end(true).await;
                 }
             }

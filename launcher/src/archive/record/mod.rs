@@ -65,6 +65,8 @@ enum Part {
 #[derive(Default)]
 struct State {
     timeline: Option<Timeline>,
+    /// The timeline has all that the store holds under the present key.
+    is_whole: bool,
     /// The segments that were written since a listing began, which it may have missed.
     fresh: Vec<SegmentName>,
     auth: Option<AuthState>,
@@ -86,7 +88,9 @@ impl Recorder {
     }
 
     fn search(&self) -> Result<Search<'_>> {
-        Search::new(&self.options.etcd, self.options.store.idle_timeout)
+        // A search can take a sixth of this, during which nothing is recorded.
+        let patience = self.options.store.idle_timeout.min(Duration::from_secs(30));
+        Search::new(&self.options.etcd, patience)
     }
 
     fn note<T>(&self, part: Part, outcome: Result<T>) -> Option<T> {
@@ -111,34 +115,28 @@ impl Recorder {
         }
     }
 
-    /// Learns what the store holds.
-    async fn list(&self, cluster: ClusterId) -> Result<()> {
+    /// Learns what the store holds. With `is_whole` that can take minutes.
+    async fn list(&self, cluster: ClusterId, is_whole: bool) -> Result<()> {
+        let store = self.store()?;
         lock(&self.state).fresh.clear();
-        let mut timeline = Timeline::read(&self.store()?, cluster).await?;
+        let mut timeline = Timeline::read(&store, cluster, is_whole).await?;
         let mut state = lock(&self.state);
-        state.fresh.iter().for_each(|name| timeline.add(*name));
+        let fresh = state.fresh.iter().filter(|it| it.is_for(&store));
+        fresh.for_each(|name| timeline.add(*name));
+        state.is_whole = is_whole && store.has_key_of(&self.options.store);
         state.timeline = Some(timeline);
         Ok(())
     }
 
     fn report(&self) -> Recording {
         let state = lock(&self.state);
-        let mut windows = state
-            .timeline
-            .as_ref()
-            .map_or(Vec::new(), Timeline::windows);
-        let window = windows.pop();
+        let timeline = state.timeline.as_ref().filter(|_| state.is_whole);
         let mut lasting =
             (state.problems.iter().flatten()).filter(|it| it.0.elapsed() > PASSES_WITHIN);
         Recording {
-            listed: state.timeline.is_some(),
-            gap: (windows.last().zip(window.as_ref())).map(|(old, new)| {
-                format!(
-                    "nothing between {} (revision {}) and {} (revision {}) can be restored",
-                    old.to, old.to_revision, new.from, new.from_revision
-                )
-            }),
-            window,
+            listed: timeline.is_some(),
+            gap: timeline.and_then(Timeline::gap),
+            window: timeline.and_then(|it| it.windows().pop()),
             problem: lasting.next().map(|it| it.1.clone()),
         }
     }
@@ -152,7 +150,7 @@ impl Recorder {
                 Some(cluster) => cluster,
                 None => self.persist(Part::Follow, find).await,
             };
-            self.persist(Part::Write, async || self.list(cluster).await)
+            self.persist(Part::Write, async || self.list(cluster, false).await)
                 .await;
             cluster
         };
@@ -161,6 +159,7 @@ impl Recorder {
             () = &mut stop => return true,
         };
         tracing::info!(%cluster, "recording");
+        self.look_at_bases.notify_one();
         let (to_writer, segments) = mpsc::channel(2);
         let mut follower = follow::Follower::new(self, cluster, to_writer);
         let mut writing = std::pin::pin!(write::run(self, cluster, segments));

@@ -24,6 +24,8 @@ pub async fn run(recorder: &Recorder, cluster: ClusterId, mut segments: Receiver
         is_current,
     }) = segments.recv().await
     {
+        let is_outdated = |it: &mut Store| !it.has_key_of(&recorder.options.store);
+        let has_new_key = open.take_if(is_outdated).is_some();
         let put = async || -> Result<SegmentName> {
             let store = open.take().map_or_else(|| recorder.store(), Ok)?;
             let name = store
@@ -33,9 +35,12 @@ pub async fn run(recorder: &Recorder, cluster: ClusterId, mut segments: Receiver
             Ok(name)
         };
         let name = recorder.persist(Part::Write, put).await;
-        let spent = heartbeat.take().filter(|_| is_current);
+        let spent = heartbeat.take().filter(|_| is_current && !has_new_key);
         {
             let mut state = lock(&recorder.state);
+            if has_new_key {
+                (state.fresh, state.is_whole, last) = (Vec::new(), false, None);
+            }
             state.fresh.push(name);
             if let Some(timeline) = &mut state.timeline {
                 timeline.add(name);

@@ -248,8 +248,9 @@ fn large_revisions_fit_in_64_mib_and_an_altered_segment_is_refused() {
             anyhow::Ok(())
         };
         fill(100_000, "many/", 900).await?;
-        fill(10_000, "leased/", 15).await?;
+        fill(10_000, "leased/", 30).await?;
         let full = mark(&demo, "full").await?;
+        reaches(test, full).await?;
         call(client.delete("many/", Some(DeleteOptions::new().with_prefix()))).await?;
         reaches(test, full + 2).await?;
         ensure!(
