@@ -10,7 +10,7 @@ mod resources;
 mod typed_duration;
 mod typed_time;
 
-pub use receipt::Receipt;
+pub use receipt::{Receipt, SourceFacts};
 pub use recording::{Point, Recording, Window};
 #[cfg(feature = "resources")]
 pub use resources::*;

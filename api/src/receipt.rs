@@ -1,8 +1,9 @@
-//! What `etcd-launcher backup` prints, and the controller reads from its Job.
+//! What the launcher's commands print, and the controller reads from their Jobs.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+/// Of `etcd-launcher backup`.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Receipt {
@@ -25,4 +26,21 @@ pub struct Receipt {
     /// Says that the deleted backups still take room.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub not_freed: Option<String>,
+}
+
+/// What `etcd-launcher move check` has learnt of the source.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SourceFacts {
+    pub cluster_id: String,
+    pub version: String,
+    pub database_bytes: u64,
+    pub auth: bool,
+    /// Further client URLs that lead to its members.
+    pub endpoints: Vec<String>,
+    /// The hosts in its members' peer URLs.
+    pub peers: Vec<String>,
+    /// An estimate of how long a fenced move refuses writes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause_seconds: Option<f64>,
 }

@@ -39,10 +39,10 @@ impl Download {
     }
 }
 
-/// Reads one of our backups, or a plain snapshot, gzipped or not. The stream is the plain snapshot
+/// Reads one of our backups, or a plain snapshot, compressed or not. The stream is the plain snapshot
 /// with etcd's trailing hash, and ends with an error unless all checks have passed. It stops where
 /// the snapshot says that it ends, whatever follows in the object.
-pub async fn download(from: &str, options: &StoreOptions) -> Result<Download> {
+pub async fn download(from: &str, options: &StoreOptions, is_bare: bool) -> Result<Download> {
     let store = Store::open(from, options)?;
     let (timeout, deadline) = (options.timeout, Instant::now() + options.timeout);
     let late = move || anyhow!("not done within the timeout of {timeout:?}");
@@ -61,7 +61,8 @@ pub async fn download(from: &str, options: &StoreOptions) -> Result<Download> {
             let _ = to_decoder.send(Err(error)).await;
         }
     });
-    let decoder = tokio::task::spawn_blocking(move || decode(stored, key, metadata, &to_caller));
+    let decoder =
+        tokio::task::spawn_blocking(move || decode(stored, key, metadata, is_bare, &to_caller));
     let verdict = stream::once(async move { decoder.await?.map(|()| None) });
     let mut snapshot = stream::poll_fn(move |context| plain.poll_recv(context))
         .map(|chunk| Ok(Some(chunk)))
@@ -162,6 +163,7 @@ fn decode(
     chunks: Receiver<Result<Bytes>>,
     key: Option<Key>,
     metadata: Option<Metadata>,
+    is_bare: bool,
     to_caller: &Sender<Bytes>,
 ) -> Result<()> {
     let allowance = Cell::new(usize::MAX);
@@ -172,7 +174,7 @@ fn decode(
         tally: metadata.as_ref().map(|_| Tally::default()),
         failure: None,
     };
-    let outcome = unpack(&mut object, key.as_ref(), to_caller);
+    let outcome = unpack(&mut object, key.as_ref(), is_bare, to_caller);
     // A broken transfer looks like damage to the decoders, but says nothing about the object.
     if let Some(failure) = object.failure {
         return Err(failure);
@@ -191,10 +193,19 @@ fn decode(
 }
 
 /// Returns the revision.
-fn unpack(object: &mut Incoming, key: Option<&Key>, to_caller: &Sender<Bytes>) -> Result<i64> {
+fn unpack(
+    object: &mut Incoming,
+    key: Option<&Key>,
+    is_bare: bool,
+    to_caller: &Sender<Bytes>,
+) -> Result<i64> {
     let allowance = object.allowance;
     let mut snapshot = format::decode(object, key)?;
-    let mut inspector = Inspector::default();
+    let mut inspector = if is_bare {
+        Inspector::bare()
+    } else {
+        Inspector::default()
+    };
     loop {
         let mut chunk = Vec::with_capacity(CHUNK);
         while let length @ 1.. = inspector.wanted().min(CHUNK - chunk.len()) {
@@ -210,6 +221,7 @@ fn unpack(object: &mut Incoming, key: Option<&Key>, to_caller: &Sender<Bytes>) -
             continue;
         }
         // The last chunk is held back until it is known to be right.
+        chunk.extend(inspector.add_hash());
         let facts = inspector.finish()?;
         allowance.set(MOST_BEHIND);
         ensure!(

@@ -16,12 +16,12 @@ mod upload;
 
 pub use catalog::{Backup, list};
 pub use changes::segment::{Change, KeyValue, Position, Segment};
-pub use changes::{Moment, SegmentName, Sink, Timeline, Wanted};
+pub use changes::{Moment, SegmentName, Sink, Timeline, Wanted, compact};
 pub use digest::Digest;
-pub use download::{Download, download};
+pub use download::Download;
 pub use format::{AuthState, Metadata};
-pub use rebuild::{Invocation, Rebuild};
+pub use rebuild::{Invocation, Rebuild, check_versions};
 pub use retention::{Pruned, Retention, Tiers, delete_cluster, mark_verified, prune};
-pub use snapshot::{Facts, Inspector, inspect_database, read_bucket};
+pub use snapshot::{Facts, Inspector, clear_alarms, inspect_database, read_bucket};
 pub use store::{Store, StoreOptions, parse_duration};
 pub use upload::{BadSource, Origin, Upload};

@@ -18,8 +18,9 @@ pub struct Rebuild<'a> {
     pub data_dir: &'a Path,
     pub name: &'a str,
     pub peer_url: &'a str,
-    /// The highest revision known to have been served, or 0.
-    pub served: i64,
+    /// The highest revision known to have been served, or 0. Unset, revisions and history go on from
+    /// the snapshot's, which is right only if nothing was written after it.
+    pub served: Option<i64>,
 }
 
 /// A run of etcdutl that has not started yet.
@@ -40,19 +41,20 @@ impl Rebuild<'_> {
     /// For a caller that must be able to stop etcdutl.
     pub fn invocation(&self) -> Result<Invocation> {
         check_versions(self.facts.version, Rebuild::version_of(self.etcdutl)?)?;
-        let served = self.served.max(self.facts.revision);
-        let revision = membership::first_revision(served, Timestamp::now().as_millisecond());
-        ensure!(
-            revision < i64::MAX / 2,
-            "revision {served} leaves no room for further ones"
-        );
-        let (name, url) = (self.name, self.peer_url);
-        let bump = revision - self.facts.last_key_revision;
+        let (name, url, mut revision) = (self.name, self.peer_url, self.facts.revision);
         let mut command = Command::new(self.etcdutl);
+        // The hash was checked on the way here.
+        command.args(["snapshot", "restore", "--skip-hash-check"]);
+        if let Some(served) = self.served.map(|it| it.max(revision)) {
+            revision = membership::first_revision(served, Timestamp::now().as_millisecond());
+            ensure!(
+                revision < i64::MAX / 2,
+                "revision {served} leaves no room for further ones"
+            );
+            let bump = revision - self.facts.last_key_revision;
+            command.args(["--mark-compacted", &format!("--bump-revision={bump}")]);
+        }
         command
-            .args(["snapshot", "restore", "--mark-compacted"])
-            .arg(format!("--bump-revision={bump}"))
-            .arg(format!("--skip-hash-check={}", !self.facts.hashed))
             .arg(format!("--name={name}"))
             .arg(format!("--initial-cluster={name}={url}"))
             .arg(format!("--initial-advertise-peer-urls={url}"))
@@ -90,7 +92,7 @@ impl Rebuild<'_> {
     }
 }
 
-fn check_versions(data: Option<Version>, etcd: Version) -> Result<()> {
+pub fn check_versions(data: Option<Version>, etcd: Version) -> Result<()> {
     let Some(data) = data else {
         return Ok(());
     };

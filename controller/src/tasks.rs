@@ -165,7 +165,7 @@ impl Task {
         memory: &mut reconcile::Memory,
     ) -> Duration {
         let scope = Scope::new(&self.context, &self.cache, &self.names);
-        match found.as_ref().map(|found| &found.0) {
+        let wait = match found.as_ref().map(|found| &found.0) {
             Some(Ok(cluster)) if cluster.metadata.deletion_timestamp.is_none() => {
                 let start = Instant::now();
                 let wait = reconcile::reconcile(scope, permit, cluster, memory).await;
@@ -181,7 +181,9 @@ impl Task {
                 Duration::MAX
             }
             None => restores::fail_orphans(scope).await,
-        }
+        };
+        let cluster = found.as_ref().and_then(|found| found.0.as_ref().ok());
+        wait.min(restores::settle_fences(scope, cluster).await)
     }
 
     async fn run_backups(self) {

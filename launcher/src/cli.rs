@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 
 use crate::options::{RunOptions, VOLUME};
-use crate::restore::deliver;
+use crate::restore::{deliver, moving};
 use crate::{archive, found};
 
 /// Runs etcd in a StatefulSet's pod, and keeps the cluster's membership right.
@@ -32,6 +32,8 @@ pub enum Command {
     Archive(Box<archive::Command>),
     /// Send a backup to the launcher that a roster's restore order names.
     Deliver(Box<deliver::Options>),
+    /// Take in the data of another etcd, as the Jobs of a restore do.
+    Move(Box<moving::Options>),
     /// Delete the data that restores have set aside on this pod's volume.
     Release {
         /// The pod's volume.

@@ -43,4 +43,5 @@ mod sync;
 pub use found::run as found;
 pub use install::install;
 pub use restore::deliver::run as deliver;
+pub use restore::moving::run as move_data;
 pub use run::run;

@@ -25,6 +25,7 @@ fn main() -> ExitCode {
         Command::Found(options) => etcd_launcher::found(options).map(tell),
         Command::Archive(command) => etcd_launcher::archive::run(*command).map(tell),
         Command::Deliver(options) => etcd_launcher::deliver(*options).map(tell),
+        Command::Move(options) => etcd_launcher::move_data(*options).map(tell),
         Command::Release { volume } => release(volume),
     };
     match outcome {

@@ -45,6 +45,7 @@ pub fn reports(local: Arc<Local>) -> Router {
         .route("/v1/defragment", post(defragment))
         .route(crate::found::ROUTE, post(found))
         .route(receive::ROUTE, post(receive::snapshot))
+        .route(receive::VOUCH, post(receive::vouch))
         .with_state(local)
 }
 

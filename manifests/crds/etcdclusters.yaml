@@ -108,6 +108,11 @@ spec:
                   backup:
                     description: The backup to start from.
                     properties:
+                      bareDatabase:
+                        description: >-
+                          The file in store is a copy of a stopped etcd's member/snap/db. It has no hash
+                          to check, and may lack the last writes.
+                        type: boolean
                       name:
                         description: An EtcdBackup in this namespace. Its store and its podTemplate are used.
                         maxLength: 253
@@ -157,9 +162,9 @@ spec:
                       store:
                         description: >-
                           Where to read the backup from, instead of name. The url points to a backup, or
-                          to a file from etcdctl snapshot save, gzipped or not. A url that ends in / means
-                          the newest backup in that directory with all changes that are recorded after it,
-                          and is refused if the backups there have several cluster IDs.
+                          to a file from etcdctl snapshot save, compressed or not. A url that ends in /
+                          means the newest backup in that directory with all changes that are recorded after
+                          it, and is refused if the backups there have several cluster IDs.
                         properties:
                           addressing:
                             description: "Whether S3 requests name the bucket in the Path or in the Host. Unset: Path."
@@ -329,6 +334,8 @@ spec:
                         backup needs the name of an EtcdBackup or a store or a schedule, and only one
                         of them
                       rule: "has(self.schedule) ? !has(self.name) && !has(self.store) : has(self.name) != has(self.store)"
+                    - message: bareDatabase needs a store, and cannot go with until
+                      rule: "!has(self.bareDatabase) || has(self.store) && !has(self.until)"
                 required:
                 - backup
                 type: object
@@ -1267,6 +1274,7 @@ spec:
                 - Backup
                 - Survivor
                 - Empty
+                - Etcd
                 type: string
               lastRestore:
                 description: The last restore or recovery, which this cluster's data comes from.
@@ -1288,6 +1296,7 @@ spec:
                     - Backup
                     - Survivor
                     - Empty
+                    - Etcd
                     type: string
                   time:
                     description: When the restored cluster replaced the old one.

@@ -142,12 +142,32 @@ spec:
 
         - alert: EtcdBackupsFailing
           expr: |
-            max by (namespace, name) (etcd_controller_schedule_condition{condition="Degraded"}) == 1
+            max by (namespace, name) (
+              etcd_controller_schedule_condition{condition="Degraded", reason!~"NotRecording|DrillFailed"}
+            ) == 1
           for: 10m
           labels: {severity: warning}
           annotations:
             summary: "The backups of the schedule {{ $labels.namespace }}/{{ $labels.name }} fail or are overdue."
             runbook: docs/monitoring.md#etcdbackupsfailing
+
+        - alert: EtcdRecordingBehind
+          expr: |
+            max by (namespace, name) (etcd_controller_backup_failing{part="recording"}) == 1
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "The continuous backup of the schedule {{ $labels.namespace }}/{{ $labels.name }} has stopped."
+            runbook: docs/monitoring.md#etcdrecordingbehind
+
+        - alert: EtcdDrillFailing
+          expr: |
+            max by (namespace, name) (etcd_controller_backup_failing{part="drills"}) == 1
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "The backups of the schedule {{ $labels.namespace }}/{{ $labels.name }} have failed their drill."
+            runbook: docs/monitoring.md#etcddrillfailing
 
         - alert: EtcdScrapeFailing
           expr: |

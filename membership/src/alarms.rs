@@ -12,7 +12,7 @@ pub struct Alarm {
     pub kind: AlarmKind,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum AlarmKind {
     NoSpace,
     Corrupt,
@@ -66,7 +66,9 @@ pub fn next(seen: &Observation<'_>) -> Vec<Call> {
         return raised;
     }
     let of = |kind| alarms.iter().copied().filter(move |it| it.kind == kind);
-    let has_left = |alarm: &Alarm| alarm.member != NOBODY && list.get(alarm.member).is_none();
+    let has_left = |alarm: &Alarm| {
+        alarm.member != NOBODY && !alarm.is_fence() && list.get(alarm.member).is_none()
+    };
     let no_space = Alarm {
         member: seen.me,
         kind: AlarmKind::NoSpace,

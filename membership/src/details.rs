@@ -1,11 +1,12 @@
 //! The part of a report that explains. People and the controller's status read it; of the rules,
-//! only those for upkeep, for versions and for choosing a survivor do.
+//! only those for upkeep, for versions, for choosing a survivor and for a move do.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::fence::Fenced;
 use crate::survivor::{LocalState, LogEnd};
 use crate::{MemberList, Ordinal, Store, Version};
 
@@ -49,6 +50,15 @@ pub struct Details {
     /// Why the data for the mounted roster's restore order could not be prepared.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restore_failure: Option<String>,
+    /// It is preparing that data.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_preparing: bool,
+    /// In a fenced move: what the source was like when the prepared data was taken.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fenced: Option<Fenced>,
+    /// A Job has just confirmed that it still is.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_vouched: bool,
     /// The size of the data that restores have set aside.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kept_bytes: Option<u64>,

@@ -7,6 +7,7 @@
 //! | every launcher | [`start`], [`probes`], [`clients`] |
 //! | the launcher beside the leader | [`steward`], [`alarms`], [`upkeep`] |
 //! | the controller | [`size`], [`dead_member`], [`rollout`], [`stopping`], [`restore`] |
+//! | the controller, and the Jobs of a move | [`fence`] |
 
 mod details;
 mod flags;
@@ -26,6 +27,7 @@ pub mod alarms;
 pub mod clients;
 pub mod dead_member;
 pub mod downgrade;
+pub mod fence;
 pub mod hashes;
 pub mod probes;
 pub mod restore;

@@ -43,6 +43,8 @@ pub struct Observation<'a> {
     pub auth: bool,
     /// The order's seed has been silent for so long that another pod should take its place.
     pub seed_is_gone: bool,
+    /// The order's seed reports its data as vouched for. See [`crate::fence`].
+    pub is_vouched: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -93,6 +95,10 @@ pub enum Wait {
          current one, or set auth.enabled"
     )]
     WouldDropAuth(Ordinal),
+    #[error(
+        "pod {0} has an older launcher, which cannot take in another etcd; restart the cluster"
+    )]
+    CannotMove(Ordinal),
     #[error(transparent)]
     Survivor(#[from] survivor::Wait),
     #[error("waiting for pod {0} to prepare the new cluster's data")]
@@ -245,6 +251,8 @@ impl Round<'_> {
             .filter(|data| data.order == order.id);
         // A pod that is going may take the data with it, or not come back for long.
         let prepared = prepared.filter(|_| report.etcd != Etcd::Stopping);
+        let is_sure = order.source != Source::Move || self.seen.is_vouched;
+        let prepared = prepared.filter(|_| self.rules.passes(Guard::SwitchOnlyVouched, is_sure));
         let prepared = prepared.ok_or(Wait::Preparing(order.seed))?;
         let switched = Restore {
             switched: true,
@@ -327,6 +335,9 @@ impl Round<'_> {
         let best =
             able.min_by_key(|(pod, it)| (Some(**pod) != chosen, is_outdated(*pod), it.leads()));
         let (pod, _) = best.ok_or(Wait::NoSeed)?;
+        if is_outdated(pod) && matches!(self.request.source, Source::Copy | Source::Move) {
+            return Err(Wait::CannotMove(*pod));
+        }
         // Where the roster asks for auth, an older steward turns it on by itself.
         if is_outdated(pod) && self.seen.auth && roster.auth.is_none() {
             return Err(Wait::WouldDropAuth(*pod));

@@ -93,12 +93,23 @@ pub struct Restore {
 pub enum Source {
     /// A snapshot that is delivered to the seed.
     Backup,
+    /// The same, of another etcd that is only read.
+    Copy,
+    /// The same, of another etcd that is fenced.
+    Move,
     /// The seed's own data.
     Survivor,
     Empty,
     /// A source of a later release, which this one does not prepare.
     #[serde(other)]
     Unknown,
+}
+
+impl Source {
+    /// A Job sends its snapshot to the seed.
+    pub fn is_delivered(self) -> bool {
+        matches!(self, Source::Backup | Source::Copy | Source::Move)
+    }
 }
 
 /// The order to give up a pod whose node is dead. While it stands, that pod does not join.

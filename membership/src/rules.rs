@@ -125,6 +125,20 @@ guards! {
     AutomaticNeedsLostMajority,
     /// An unasked recovery needs a report from every pod.
     AutomaticHearsEveryPod,
+    /// A fenced move switches only while its data is vouched for.
+    SwitchOnlyVouched,
+    /// Data is vouched for only while the fence that it was taken under stands.
+    FenceStillStands,
+    /// Data is vouched for only while the source's revision has not moved.
+    SourceIsUnchanged,
+    /// A Job's pod lifts its own fence only if the seed cannot have its snapshot.
+    OwnFenceOnlyUnsent,
+    /// A request's fences are lifted only once it has failed or been deleted.
+    LiftOnlyIfOver,
+    /// They are not lifted if it has switched, or may have.
+    LiftOnlyUnswitched,
+    /// They are lifted only once no pod is left that could raise another.
+    LiftAwaitsJob,
 }
 
 /// The rules, as methods that the modules of this crate add.

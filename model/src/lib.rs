@@ -9,6 +9,7 @@ mod scenario;
 mod simulation;
 mod world;
 
+pub mod moving;
 pub mod scenarios;
 
 pub use scenario::{Counterexample, Outcome, Scenario};

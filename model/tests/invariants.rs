@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use membership::{Guard, Rules};
 use model::scenarios::*;
-use model::{Ending, Invariant, Scenario, simulate};
+use model::{Ending, Invariant, Scenario, moving, simulate};
 
 const SEEDS: u64 = 10_000;
 
@@ -53,6 +53,13 @@ fn a_change_of_version_ends_and_can_be_called_off() {
 #[test]
 fn deleted_claims_take_no_quorum_along() {
     assert_safe(DELETED_CLAIMS);
+}
+
+#[test]
+fn a_fenced_move_has_one_writable_side_and_loses_no_write() {
+    let (states, broken) = moving::check(Rules::STRICT);
+    println!("a fenced move: {states} states");
+    assert!(broken.is_empty(), "{broken:#?}");
 }
 
 #[test]
@@ -123,6 +130,8 @@ fn after_a_storm_the_cluster_falls_silent_and_meets_its_spec() {
 }
 
 enum Check {
+    /// This property of a fenced move breaks.
+    Moving(&'static str),
     Breaks(Invariant, Scenario),
     Simulation,
     /// Nothing breaks without it, as `docs/design.md` explains, even in the likeliest scenario.
@@ -179,6 +188,10 @@ fn check_for(guard: Guard) -> Check {
         AutomaticHearsEveryPod => Breaks(DataKept, AUTOMATIC_RECOVERY_OF_FOUR),
         AddOnlyEmpty | ShrinkAwaitsPin | DeadMemberOnlyPinnedCluster => Simulation,
         FoundOnlyUnpinned => Redundant(RECREATION),
+        SwitchOnlyVouched | FenceStillStands | OwnFenceOnlyUnsent | LiftOnlyIfOver
+        | LiftOnlyUnswitched => Moving(moving::ONE_WRITABLE_SIDE),
+        SourceIsUnchanged => Moving(moving::NO_LOST_WRITE),
+        LiftAwaitsJob => Moving(moving::NOT_LEFT_FENCED),
         JoinKeepsQuorum => Redundant(TWO_STEWARDS_REPLACING),
         DeadMemberKeepsQuorum => Redundant(REPLACEMENT),
     }
@@ -196,6 +209,7 @@ fn taking_any_guard_away_is_noticed() {
                 println!("{guard:?}: {found:?} in {}", scenario.name);
                 found == Some(invariant)
             }
+            Check::Moving(property) => moving::check(rules).1.contains_key(property),
             Check::Simulation => {
                 let failure = (0..SEEDS).find_map(|seed| simulate(rules, seed).err());
                 println!(

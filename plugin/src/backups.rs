@@ -31,13 +31,7 @@ pub fn run(args: &Args, kubectl: &Kubectl, format: Option<Format>) -> Result<()>
     let known = Known::read(cluster, kubectl)?;
     if args.stored || args.place.is_given() {
         let (place, purpose) = (&args.place.place(cluster, &known)?, Purpose::Look("list"));
-        let stored = Job {
-            cluster,
-            kubectl,
-            place,
-            purpose,
-        }
-        .run(&[])?;
+        let stored = Job::on(cluster, kubectl, place, purpose).run(&[])?;
         return output::result(format, &stored, &describe_stored(&stored));
     }
     let list = json!({"apiVersion": "v1", "kind": "List", "items": known.backups});

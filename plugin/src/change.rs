@@ -68,6 +68,16 @@ impl Change {
     pub fn follow<T>(
         &self,
         cluster: &Cluster,
+        look: impl FnMut() -> Result<T>,
+        judge: impl Fn(&T) -> Progress,
+    ) -> Result<T> {
+        self.follow_every(POLL, cluster, look, judge)
+    }
+
+    pub fn follow_every<T>(
+        &self,
+        pause: Duration,
+        cluster: &Cluster,
         mut look: impl FnMut() -> Result<T>,
         judge: impl Fn(&T) -> Progress,
     ) -> Result<T> {
@@ -89,7 +99,7 @@ impl Change {
                     "not done after {limit}: {last}\nIt has not been called off. See:\n  {status}"
                 );
             }
-            std::thread::sleep(POLL);
+            std::thread::sleep(pause);
         }
     }
 }

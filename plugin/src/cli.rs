@@ -6,8 +6,8 @@ use crate::cluster::Which;
 use crate::flags::Flags;
 use crate::output::Format;
 use crate::{
-    backup, backups, ctl, delete_backups, look, put_back, recover, release, replace, report,
-    restart, restore, rotate_ca,
+    backup, backups, ctl, delete_backups, look, move_in, put_back, recover, release, replace,
+    report, restart, restore, rotate_ca,
 };
 
 /// Looks after the etcd clusters of etcd-launcher. In trouble, start with `kubectl etcd status`.
@@ -40,6 +40,8 @@ pub enum Verb {
     PutBack(put_back::Args),
     /// Replace all data with a backup, with that of an earlier time, or with nothing
     Restore(restore::Args),
+    /// Take over the data and the clients of another, running etcd
+    MoveIn(move_in::Args),
     /// Rebuild a cluster that has lost its quorum, from a surviving member
     Recover(recover::Args),
     /// Delete one member's volume and pod, so that it joins anew
@@ -65,7 +67,7 @@ impl Verb {
         use Verb::*;
         match self {
             Backup(_) | Restore(_) | Recover(_) | Replace(_) | Restart(_) | RotateCa(_)
-            | Release(_) | PutBack(_) | DeleteBackups(_) => true,
+            | Release(_) | MoveIn(_) | PutBack(_) | DeleteBackups(_) => true,
             Status(_)
             | Backups(_)
             | Keys(_)

@@ -49,12 +49,7 @@ pub fn run(args: &Args, kubectl: &Kubectl, format: Option<Format>) -> Result<()>
     let known = Known::read(cluster, kubectl)?;
     let (place, purpose) = (&args.place.place(cluster, &known)?, Purpose::DeleteBackups);
     let (job, flag) = (
-        Job {
-            cluster,
-            kubectl,
-            place,
-            purpose,
-        },
+        Job::on(cluster, kubectl, place, purpose),
         format!("--cluster-id={id}"),
     );
     let plan = job.ask(&[flag.clone(), "--dry-run".into()])?;

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use api::names::{CLAIM_LABEL, LAUNCHER_IMAGE, Names};
-use api::pods::{CLAIMS, CONTAINER, JobTemplate, Purpose, claim_label};
+use api::names::{CLAIM_LABEL, COMPONENT_LABEL, LAUNCHER_IMAGE, Names};
+use api::pods::{CLAIMS, CONTAINER, JobTemplate, Purpose, Subject, claim_label};
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, Event, Pod};
 use serde_json::Value;
@@ -24,11 +24,29 @@ const STAYS_SECONDS: u32 = 600;
 pub struct Job<'a> {
     pub cluster: &'a Cluster,
     pub kubectl: &'a Kubectl,
-    pub place: &'a Place,
+    pub subject: Subject<'a>,
+    pub pod_template: Option<&'a Value>,
     pub purpose: Purpose,
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    pub fn on(
+        cluster: &'a Cluster,
+        kubectl: &'a Kubectl,
+        place: &'a Place,
+        purpose: Purpose,
+    ) -> Self {
+        tell(format!("Using {place}."));
+        let (subject, pod_template) = (Subject::Store(&place.store), place.pod_template.as_ref());
+        Job {
+            cluster,
+            kubectl,
+            subject,
+            pod_template,
+            purpose,
+        }
+    }
+
     /// The command's one line of JSON.
     pub fn ask(&self, flags: &[String]) -> Result<Value> {
         let answer = self.run(flags)?.pop();
@@ -39,7 +57,6 @@ impl Job<'_> {
     pub fn run(&self, flags: &[String]) -> Result<Vec<Value>> {
         let create = ["create", "--output=jsonpath={.metadata.name}"];
         let job = self.kubectl.send(&create, &self.render(flags)?)?;
-        tell(format!("Job {job} is at work on {}.", self.place));
         let log = self
             .follow(&job)
             .and_then(|pod| self.kubectl.run(&["logs", &pod, "--container", CONTAINER]));
@@ -59,29 +76,17 @@ impl Job<'_> {
         let Job {
             cluster,
             kubectl,
-            place,
+            subject,
             ..
-        } = self;
+        } = *self;
         let members = kubectl.get::<StatefulSet>("statefulsets", &cluster.name)?;
-        let image = (members.as_ref())
-            .and_then(|it| {
-                it.spec
-                    .as_ref()?
-                    .template
-                    .metadata
-                    .as_ref()?
-                    .annotations
-                    .as_ref()
-            })
-            .and_then(|annotations| annotations.get(LAUNCHER_IMAGE))
-            .with_context(|| {
-                format!("{cluster} has no StatefulSet to take the launcher's image from")
-            })?;
+        let image = launcher_image(cluster, members.as_ref())?;
         let holders = |claim| {
             let selector = format!("--selector={CLAIM_LABEL}={}", claim_label(claim));
             kubectl.list::<Pod>(&["pods", &selector])
         };
-        let holders = place.store.claim().map(holders).transpose()?;
+        let holders = subject.claim().map(holders).transpose()?;
+        let form = matches!(subject, Subject::Store(_)).then(|| "--json".into());
         let template = JobTemplate {
             names: &Names::new(&cluster.name, &cluster.namespace, ""),
             cluster: &cluster.object,
@@ -89,15 +94,17 @@ impl Job<'_> {
             default_launcher_image: image,
             name: "",
             purpose: self.purpose,
-            flags: [flags, &["--json".into()]].concat(),
-            store: &place.store,
-            pod_template: place.pod_template.as_ref(),
+            flags: flags.iter().cloned().chain(form).collect(),
+            subject,
+            pod_template: self.pod_template,
             shares_claim: holders.is_some_and(|it| !it.is_empty()),
         };
         let mut job = template.render().map_err(|cause| anyhow!(cause))?;
         (job["apiVersion"], job["kind"]) = ("batch/v1".into(), "Job".into());
         job["metadata"]["generateName"] = format!("{:.44}-look-", cluster.name).into();
         job["metadata"]["labels"]["app.kubernetes.io/managed-by"] = "kubectl-etcd".into();
+        // The controller deletes the Jobs of its own components that it does not know.
+        job["metadata"]["labels"][COMPONENT_LABEL] = "plugin".into();
         job["spec"]["backoffLimit"] = 0.into();
         job["spec"]["ttlSecondsAfterFinished"] = STAYS_SECONDS.into();
         Ok(job)
@@ -107,7 +114,7 @@ impl Job<'_> {
     fn follow(&self, job: &str) -> Result<String> {
         let selector = format!("--selector=batch.kubernetes.io/job-name={job}");
         let (start, mut warning, mut has_run) = (Instant::now(), String::new(), false);
-        while start.elapsed() < self.place.store.timeout() + LONGEST_START {
+        while start.elapsed() < self.subject.timeout() + LONGEST_START {
             let pod = self.kubectl.list::<Pod>(&["pods", &selector])?.pop();
             let status = pod.as_ref().and_then(|it| it.status.as_ref());
             let mut containers = status
@@ -143,6 +150,15 @@ impl Job<'_> {
         }
         bail!("the Job did not end within store.timeout")
     }
+}
+
+pub fn launcher_image<'a>(cluster: &Cluster, members: Option<&'a StatefulSet>) -> Result<&'a str> {
+    let image = || {
+        let pod = members?.spec.as_ref()?.template.metadata.as_ref()?;
+        Some(pod.annotations.as_ref()?.get(LAUNCHER_IMAGE)?.as_str())
+    };
+    image()
+        .with_context(|| format!("{cluster} has no StatefulSet to take the launcher's image from"))
 }
 
 fn as_urls(text: &str) -> String {

@@ -64,13 +64,7 @@ pub fn keys(args: &KeysArgs, kubectl: &Kubectl, format: Option<Format>) -> Resul
     flags.extend(args.moment.when.point().map(Point::flag));
     let purpose = Purpose::Look("keys");
     show(
-        Job {
-            cluster,
-            kubectl,
-            place,
-            purpose,
-        }
-        .ask(&flags)?,
+        Job::on(cluster, kubectl, place, purpose).ask(&flags)?,
         format,
     )
 }
@@ -87,13 +81,7 @@ pub fn history(args: &HistoryArgs, kubectl: &Kubectl, format: Option<Format>) ->
     flags.extend(args.cluster_id.map(|id| format!("--cluster-id={id}")));
     let purpose = Purpose::Look("history");
     show(
-        Job {
-            cluster,
-            kubectl,
-            place,
-            purpose,
-        }
-        .ask(&flags)?,
+        Job::on(cluster, kubectl, place, purpose).ask(&flags)?,
         format,
     )
 }

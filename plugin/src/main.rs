@@ -17,6 +17,7 @@ mod job;
 mod kubectl;
 mod look;
 mod members;
+mod move_in;
 mod output;
 mod parallel;
 mod past;
@@ -80,6 +81,7 @@ fn run(cli: Cli) -> Result<()> {
         Verb::PutBack(args) => put_back::run(&args, kubectl, format),
         Verb::DeleteBackups(args) => delete_backups::run(&args, kubectl, format),
         Verb::Restore(args) => restore::run(&args, kubectl, format),
+        Verb::MoveIn(args) => move_in::run(&args, kubectl, format),
         Verb::Recover(args) => recover::run(&args, kubectl, format),
         Verb::Replace(args) => replace::run(&args, kubectl, format),
         Verb::Restart(args) => restart::run(&args, kubectl, format),

@@ -46,13 +46,7 @@ pub fn run(args: &Args, kubectl: &Kubectl, format: Option<Format>) -> Result<()>
     flags.extend(args.overwrite.then(|| "--overwrite".into()));
     let job = |place: &_, more: Vec<String>| {
         let purpose = Purpose::PutBack;
-        Job {
-            cluster,
-            kubectl,
-            place,
-            purpose,
-        }
-        .ask(&[&flags[..], &more].concat())
+        Job::on(cluster, kubectl, place, purpose).ask(&[&flags[..], &more].concat())
     };
     let point = args.moment.when.point().map(Point::flag);
     let plan = job(

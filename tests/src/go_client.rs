@@ -12,6 +12,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
 use tokio::task::JoinSet;
 
+use crate::etcd::ClientTls;
 use crate::{Cluster, PATIENCE, lab};
 
 /// The files of a cluster's client Secret, kept up to date as in a pod. `both.pem` has the
@@ -59,13 +60,13 @@ async fn write_files(cluster: &Cluster, directory: &Path) -> Result<()> {
 pub struct GoClient {
     child: Child,
     lines: Lines<BufReader<ChildStdout>>,
-    _files: Mounted,
+    _files: Option<Mounted>,
 }
 
 /// A request that failed, or took over a second. Times are in seconds.
 #[derive(Debug, Deserialize)]
 pub struct Incident {
-    at: f64,
+    pub at: f64,
     pub took: f64,
     pub kind: String,
     pub error: Option<String>,
@@ -91,10 +92,23 @@ impl GoClient {
     }
 
     pub async fn with(cluster: &Cluster, host: &str, flags: &[&str]) -> Result<GoClient> {
-        let files = Mounted::new(cluster).await?;
-        let mut child = Command::new(lab::file("dist/bin/load"))
-            .arg(format!("--endpoint=https://{host}:2379"))
-            .arg(format!("--tls={}", files.path().display()))
+        let (mut command, mut files) = (Command::new(lab::file("dist/bin/load")), None);
+        if let ClientTls::Off = cluster.tls {
+            command.arg(format!("--endpoint=http://{host}:2379"));
+        } else {
+            let path = files.insert(Mounted::new(cluster).await?).path().display();
+            command.args([
+                format!("--endpoint=https://{host}:2379"),
+                format!("--tls={path}"),
+            ]);
+        }
+        let mut child = command
+            .args(
+                cluster
+                    .login
+                    .iter()
+                    .map(|it| format!("--root-password={}", it.1)),
+            )
             .args(flags)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -150,6 +164,13 @@ impl Report {
             .iter()
             .filter(|it| it.error.is_some())
             .count()
+    }
+
+    /// From the start of the first write that failed or was slow, to the end of the last.
+    pub fn pause(&self) -> f64 {
+        let writes = || self.incidents.iter().filter(|it| it.kind != "get");
+        let end = writes().map(|it| it.at + it.took).fold(0.0, f64::max);
+        end - writes().map(|it| it.at).fold(end, f64::min)
     }
 
     pub fn add(&mut self, other: Report) {

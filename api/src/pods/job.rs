@@ -1,5 +1,7 @@
 //! A Job that runs one command of the launcher against a store.
 
+use std::time::Duration;
+
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{Container, PodSpec};
 use serde_json::{Value, json};
@@ -7,7 +9,7 @@ use serde_json::{Value, json};
 use super::wiring::job_pod;
 use super::{SECRETS, locked_container, locked_pod};
 use crate::names::{CLAIM_LABEL, CLUSTER_LABEL, COMPONENT_LABEL, Names};
-use crate::{Addressing, EtcdCluster, Store, TlsMode};
+use crate::{Addressing, EtcdCluster, EtcdSource, Store, TlsMode};
 
 pub const CONTAINER: &str = "launcher";
 /// Each claim is mounted here under its name, so that a `pvc://` URL and its file URL differ only
@@ -31,6 +33,10 @@ pub enum Purpose {
     Look(&'static str),
     PutBack,
     DeleteBackups,
+    /// Checks, fences or reads another etcd. The flags name the step.
+    Move,
+    /// Lifts the fence of a move that has failed.
+    Lift,
 }
 
 impl Purpose {
@@ -39,7 +45,8 @@ impl Purpose {
         match self {
             Purpose::Backup => "backup",
             Purpose::Record => "recorder",
-            Purpose::Restore => "restore",
+            Purpose::Restore | Purpose::Move => "restore",
+            Purpose::Lift => "fence",
             Purpose::Drill => "drill",
             Purpose::Look(_) | Purpose::PutBack | Purpose::DeleteBackups => "plugin",
         }
@@ -54,6 +61,7 @@ impl Purpose {
             Purpose::Look(command) => command,
             Purpose::PutBack => "put-back",
             Purpose::DeleteBackups => "delete-backups",
+            Purpose::Move | Purpose::Lift => "move",
         }
     }
 
@@ -78,6 +86,30 @@ pub fn claim_label(claim: &str) -> String {
     format!("{claim:.63}").trim_end_matches(['-', '.']).into()
 }
 
+/// What a Job works on, besides the cluster.
+#[derive(Clone, Copy)]
+pub enum Subject<'a> {
+    /// Its URL is that of the directory to write to, or of the object to read.
+    Store(&'a Store),
+    Etcd(&'a EtcdSource),
+}
+
+impl<'a> Subject<'a> {
+    pub fn timeout(self) -> Duration {
+        match self {
+            Subject::Store(store) => store.timeout(),
+            Subject::Etcd(_) => Store::default().timeout(),
+        }
+    }
+
+    pub fn claim(self) -> Option<&'a str> {
+        match self {
+            Subject::Store(store) => store.claim(),
+            Subject::Etcd(_) => None,
+        }
+    }
+}
+
 pub struct JobTemplate<'a> {
     pub names: &'a Names,
     pub cluster: &'a EtcdCluster,
@@ -89,8 +121,7 @@ pub struct JobTemplate<'a> {
     pub purpose: Purpose,
     /// The command's flags, apart from those for the store and the certificates.
     pub flags: Vec<String>,
-    /// Its URL is that of the directory to write to, or of the object to read.
-    pub store: &'a Store,
+    pub subject: Subject<'a>,
     pub pod_template: Option<&'a Value>,
     /// The store is a claim that one node can mount, and a recorder keeps it mounted.
     pub shares_claim: bool,
@@ -163,13 +194,13 @@ impl JobTemplate<'_> {
         if self.purpose == Purpose::Drill {
             self.run_beside_etcd(&mut template["spec"])?;
         }
-        if let Some(claim) = self.store.claim().filter(|_| self.shares_claim) {
+        if let Some(claim) = self.subject.claim().filter(|_| self.shares_claim) {
             stay_together(&mut template, &claim_label(claim));
         }
         let mut job = json!({
             "metadata": {"name": self.name, "labels": labels},
             "spec": {
-                "activeDeadlineSeconds": self.store.timeout().as_secs() + SPARE_SECONDS,
+                "activeDeadlineSeconds": self.subject.timeout().as_secs() + SPARE_SECONDS,
                 "backoffLimit": REPEATS,
                 // With a podFailurePolicy, a pod would be replaced only once it has stopped, which
                 // one on a dead node never does. So the controller ends a Job that has failed.
@@ -209,9 +240,23 @@ impl JobTemplate<'_> {
     fn pod_spec(&self) -> Value {
         let mut wiring = Wiring::default();
         let command = self.purpose.command();
-        self.wire_store(&mut wiring);
+        let unpacks = match self.subject {
+            Subject::Store(store) => {
+                self.wire_store(store, &mut wiring);
+                !self.purpose.fills_the_store()
+            }
+            Subject::Etcd(source) => {
+                wiring
+                    .flags
+                    .push(format!("--endpoints={}", source.endpoints.join(",")));
+                if let Some(name) = &source.secret_name {
+                    wiring.secret("source-secret", name, None);
+                }
+                false
+            }
+        };
         self.wire_members(&mut wiring);
-        let scratch = (!self.purpose.fills_the_store()).then(|| format!("/{SCRATCH}"));
+        let scratch = unpacks.then(|| format!("/{SCRATCH}"));
         if let Some(path) = &scratch {
             wiring
                 .volumes
@@ -287,8 +332,7 @@ impl JobTemplate<'_> {
             .collect()
     }
 
-    fn wire_store(&self, wiring: &mut Wiring) {
-        let store = self.store;
+    fn wire_store(&self, store: &Store, wiring: &mut Wiring) {
         let mut url = store.url.clone();
         if let Some(claim) = store.claim() {
             let read_only = self.purpose.only_reads_the_store();
@@ -341,7 +385,7 @@ impl JobTemplate<'_> {
             (tls.client.mode != TlsMode::Disabled).then_some(("client-tls", "client", TLS));
         let peer = (tls.peer.mode != TlsMode::Disabled).then_some(("peer-tls", "peer", TLS));
         let parts = match self.purpose {
-            Purpose::Restore => [peer, None],
+            Purpose::Restore | Purpose::Move => [peer, None],
             purpose if purpose.calls_etcd() => [token, client],
             _ => [None, None],
         };

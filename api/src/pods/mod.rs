@@ -2,11 +2,12 @@
 
 mod job;
 mod merge;
+pub mod source;
 pub mod wiring;
 
 use serde_json::{Value, json};
 
-pub use job::{CLAIMS, CONTAINER, JobTemplate, Purpose, claim_label};
+pub use job::{CLAIMS, CONTAINER, JobTemplate, Purpose, Subject, claim_label};
 
 /// Where a pod mounts the Secret `<name>-members`.
 pub const SECRETS: &str = "/etc/etcd-launcher/secrets";

@@ -34,6 +34,10 @@ pub const REPLACED: &str = "etcdlauncher.io/replaced";
 /// On a backup or a restore that is over: its status. A namespace restore drops the real one, and
 /// must not make it run again.
 pub const OUTCOME: &str = "etcdlauncher.io/outcome";
+/// On an EtcdRestore that may have fenced its source, until it is settled what becomes of the fence.
+pub const FENCE_FINALIZER: &str = "etcdlauncher.io/fence";
+/// On that EtcdRestore: what the checks found, for the Jobs that follow.
+pub const SOURCE: &str = "etcdlauncher.io/source";
 /// Set on the pod template by `kubectl rollout restart`.
 pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 

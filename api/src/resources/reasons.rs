@@ -114,7 +114,7 @@ reasons! {
     minutes(60) => Queued Preparing Starting;
     // It cannot start.
     NEEDS_PERSON => ClusterNotFound Hibernated StaleReplaces HasQuorum NoSurvivor BackupNotFound
-        BackupFailed InvalidTime TemplateRefused SecretNotFound ClaimNotFound PodRefused PodWaiting;
+        BackupFailed InvalidTime SourceRefused TemplateRefused SecretNotFound ClaimNotFound PodRefused PodWaiting;
     // It started, and failed.
     NEEDS_PERSON => DeliveryFailed PreparationFailed SeedLost Superseded OutcomeUnknown;
 }

@@ -20,7 +20,7 @@ use crate::Point;
     shortname = "elrestore",
     namespaced,
     status = "EtcdRestoreStatus",
-    doc = "Replaces an EtcdCluster's data, once: with a backup, a surviving member's data, or nothing."
+    doc = "Replaces an EtcdCluster's data, once: with a backup, a surviving member's data, another etcd's, or nothing."
 )]
 #[serde(rename_all = "camelCase")]
 pub struct EtcdRestoreSpec {
@@ -39,11 +39,13 @@ pub struct EtcdRestoreSpec {
 #[serde(rename_all = "camelCase")]
 pub struct RestoreSource {
     /// Backup restores a backup. Survivor recovers from a lost quorum with a surviving member's
-    /// data. Empty starts with no keys at all.
+    /// data. Etcd takes the data of another, running etcd. Empty starts with no keys at all.
     #[serde(rename = "type")]
     pub kind: SourceType,
     /// With type Backup: the backup to restore.
     pub backup: Option<BackupSource>,
+    /// With type Etcd: the etcd to take the data from.
+    pub etcd: Option<EtcdSource>,
     /// With type Survivor: the pod whose data is used. Unset: the voter with the latest log.
     #[schemars(length(max = 63))]
     pub member: Option<String>,
@@ -54,6 +56,28 @@ pub enum SourceType {
     Backup,
     Survivor,
     Empty,
+    Etcd,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EtcdSource {
+    /// Its client URLs, such as http://old-etcd:2379.
+    #[schemars(length(min = 1, max = 16), inner(length(max = 300)))]
+    pub endpoints: Vec<String>,
+    /// A Secret with any of ca.crt, tls.crt, tls.key, username and password. The user needs the role
+    /// root, and is root if there is only a password.
+    #[schemars(length(max = 253))]
+    pub secret_name: Option<String>,
+    /// Make the source refuse writes for good, so that none is lost and revisions carry on. If the
+    /// restore fails or is deleted before the switch, the source takes writes again. false: the
+    /// source is only read, and this is a copy.
+    #[serde(default)]
+    pub fence: bool,
+    /// Merged over the pod template of the Jobs that reach the source, as kubectl patch would.
+    #[serde(default)]
+    #[schemars(schema_with = "free_form::job_template")]
+    pub pod_template: Option<Value>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -68,7 +92,7 @@ pub struct BackupSource {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule: Option<String>,
     /// Where to read the backup from, instead of name. The url points to a backup, or to a file
-    /// from etcdctl snapshot save, gzipped or not. A url that ends in / means the newest backup in
+    /// from etcdctl snapshot save, compressed or not. A url that ends in / means the newest backup in
     /// that directory with all changes that are recorded after it, and is refused if the backups
     /// there have several cluster IDs.
     pub store: Option<Store>,
@@ -76,6 +100,10 @@ pub struct BackupSource {
     /// cluster's past is meant.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<Until>,
+    /// The file in store is a copy of a stopped etcd's member/snap/db. It has no hash to check, and
+    /// may lack the last writes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bare_database: Option<bool>,
     /// Merged over the pod template of the Job that fetches the backup, as kubectl patch would.
     #[serde(default)]
     #[schemars(schema_with = "free_form::job_template")]
@@ -116,6 +144,8 @@ pub struct EtcdRestoreStatus {
     /// The ID of the new cluster, once it has taken the old one's place. On a failed restore, it is
     /// set if the old cluster was replaced or may have been.
     pub cluster_id: Option<String>,
+    /// Once a fenced move is over: whether the source still refuses writes.
+    pub fence: Option<String>,
     /// Complete, Failed and Degraded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
@@ -145,6 +175,11 @@ pub(super) fn backup_rules(at: &str) -> Vec<Rule> {
         ),
         object_name(&format!("{at}.name")),
         object_name(&format!("{at}.schedule")),
+        rule(
+            at,
+            "!has(self.bareDatabase) || has(self.store) && !has(self.until)",
+            "bareDatabase needs a store, and cannot go with until",
+        ),
         rule(
             &format!("{at}.until"),
             "has(self.revision) != has(self.time)",
@@ -182,6 +217,20 @@ pub(super) fn definition() -> Value {
             "(self.type == 'Backup') == has(self.backup)",
             "source.backup must be set with type Backup, and only then",
         ),
+        rule(
+            "spec.source",
+            "(self.type == 'Etcd') == has(self.etcd)",
+            "source.etcd must be set with type Etcd, and only then",
+        ),
+        rule(
+            "spec.source.etcd.endpoints.[]",
+            matches(
+                "self",
+                "https?://([a-zA-Z0-9][-._a-zA-Z0-9]*|[[][0-9a-fA-F:.]+[]])(:[0-9]{1,5})?/?",
+            ),
+            "each of source.etcd.endpoints must be one URL, such as http://old-etcd:2379; credentials go into secretName",
+        ),
+        object_name("spec.source.etcd.secretName"),
         rule(
             "spec.source",
             "self.type == 'Survivor' || !has(self.member)",

@@ -70,23 +70,14 @@ impl Moment {
     /// A plain snapshot of this moment. With changes it has no history, and takes two files in `scratch`.
     pub async fn snapshot(&mut self, scratch: &Path) -> Result<Download> {
         let Some(revision) = self.revision().filter(|_| self.has_changes()) else {
-            return download(&self.url, &self.options).await;
+            return self.download().await;
         };
         let base = self.base(scratch).await?;
         let new = || Ok(Writer::new(temporary(scratch)?)?);
-        let (mut writer, leases) = self.fold(&base, new).await?;
-        writer.end_bucket(b"key")?;
-        let leases = leases
-            .into_iter()
-            .map(|(id, ttl)| (id.to_be_bytes(), Lease { id, ttl }));
-        for (key, lease) in BTreeMap::from_iter(leases).into_iter().rev() {
-            writer.put(key.into(), lease.encode_to_vec())?;
-        }
-        writer.end_bucket(b"lease")?;
-        copy_the_rest(&base, &mut writer, revision)?;
+        let (writer, leases) = self.fold(&base, new).await?;
         Ok(Download {
             url: self.url.clone(),
-            snapshot: with_hash(writer.finish()?),
+            snapshot: with_hash(complete(writer, &base, Some(leases), revision)?),
         })
     }
 
@@ -100,9 +91,14 @@ impl Moment {
         self.fold(&base, new).await
     }
 
+    async fn download(&self) -> Result<Download> {
+        let is_bare = self.may_be_bare && self.metadata.is_none();
+        download(&self.url, &self.options, is_bare).await
+    }
+
     async fn base(&self, scratch: &Path) -> Result<File> {
         let (mut file, place) = (temporary(scratch)?, format!("to {}", scratch.display()));
-        let download = download(&self.url, &self.options).await?;
+        let download = self.download().await?;
         download.save(&mut file, &place).await.map(|()| file)
     }
 
@@ -190,11 +186,24 @@ fn fold_base(base: &File, fold: &mut Fold, sink: &mut impl Sink) -> Result<()> {
     Ok(())
 }
 
-/// Users, roles, members and the like stay as they are in the base.
-fn copy_the_rest(base: &File, writer: &mut Writer, revision: i64) -> Result<()> {
+/// Copies a database without its history and its free pages.
+pub fn compact(from: &Path, to: &Path, revision: i64) -> Result<()> {
+    let (base, mut writer) = (File::open(from)?, Writer::new(File::create(to)?)?);
+    fold_base(&base, &mut Fold::default(), &mut writer)?;
+    complete(writer, &base, None, revision).map(drop)
+}
+
+/// The writer has the keys. Users, roles, members and, unless they are given, leases are the base's.
+fn complete(
+    mut writer: Writer,
+    base: &File,
+    leases: Option<HashMap<i64, i64>>,
+    revision: i64,
+) -> Result<File> {
+    writer.end_bucket(b"key")?;
     let mut tree = Tree::open(base, usize::MAX)?;
     for bucket in tree.buckets()? {
-        if bucket.name == b"key" || bucket.name == b"lease" {
+        if bucket.name == b"key" {
             continue;
         }
         let mut entries = BTreeMap::new();
@@ -202,6 +211,12 @@ fn copy_the_rest(base: &File, writer: &mut Writer, revision: i64) -> Result<()> 
             entries.insert(it.key.to_vec(), it.value.to_vec());
             Ok(())
         })?;
+        if let Some(leases) = leases.as_ref().filter(|_| bucket.name == b"lease") {
+            let entry = |(&id, &ttl): (&i64, &i64)| {
+                (id.to_be_bytes().into(), Lease { id, ttl }.encode_to_vec())
+            };
+            entries = leases.iter().map(entry).collect();
+        }
         if bucket.name == b"meta" {
             let compacted = revision_key(Position { revision, index: 0 });
             for key in ["finishedCompactRev", "scheduledCompactRev"] {
@@ -211,7 +226,7 @@ fn copy_the_rest(base: &File, writer: &mut Writer, revision: i64) -> Result<()> 
         (entries.into_iter().rev()).try_for_each(|(key, value)| writer.put(key, value))?;
         writer.end_bucket(&bucket.name)?;
     }
-    Ok(())
+    Ok(writer.finish()?)
 }
 
 fn revision_key(at: Position) -> Vec<u8> {

@@ -10,7 +10,7 @@ pub mod segment;
 mod tests;
 mod timeline;
 
-pub use fold::Sink;
+pub use fold::{Sink, compact};
 pub(crate) use moment::describe;
 pub use moment::{Moment, Wanted};
 pub use name::SegmentName;

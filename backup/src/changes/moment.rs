@@ -33,6 +33,8 @@ pub struct Moment {
     pub url: String,
     /// A file that was copied alone has none.
     pub metadata: Option<Metadata>,
+    /// The user says that it is a copy of `member/snap/db`.
+    pub may_be_bare: bool,
     pub(super) store: Store,
     pub(super) options: StoreOptions,
     pub(super) changes: Option<After>,
@@ -107,6 +109,7 @@ impl Moment {
             store,
             options: options.clone(),
             changes: None,
+            may_be_bare: false,
             is_uncertain: false,
         })
     }
@@ -160,6 +163,7 @@ impl Moment {
             store,
             options: options.clone(),
             changes: None,
+            may_be_bare: false,
             is_uncertain,
         };
         moment.follow(timeline, revision)?;

@@ -9,7 +9,7 @@ mod tests;
 use std::io::{self, BufReader, Read, Write};
 
 use anyhow::{Result, bail, ensure};
-use flate2::read::MultiGzDecoder;
+use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use ring::digest::{Context, SHA256};
 
 pub use cipher::Key;
@@ -23,7 +23,6 @@ pub const FORMAT: u8 = 1;
 const ZSTD_LEVEL: i32 = 1;
 /// 8 MiB, so that a damaged frame cannot ask for much memory.
 const LARGEST_WINDOW_LOG: u32 = 23;
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// Turns a snapshot into an object, piece by piece.
 pub struct Encoder {
@@ -72,12 +71,12 @@ impl Encoder {
     }
 }
 
-/// The plain snapshot in one of our objects, in a gzip file, or in a file that is just that.
+/// The plain snapshot in one of our objects, in a compressed file, or in a file that is just that.
 pub fn decode<'a>(mut object: impl Read + 'a, key: Option<&Key>) -> Result<Box<dyn Read + 'a>> {
     let mut start = Vec::new();
     object.by_ref().take(4).read_to_end(&mut start)?;
-    let (ours, gzipped) = (start == header::MAGIC, start.starts_with(&GZIP_MAGIC));
-    let mut object = io::Cursor::new(start).chain(object);
+    let ours = start == header::MAGIC;
+    let mut object = io::Cursor::new(start.clone()).chain(object);
     let header = ours.then(|| Header::read(&mut object)).transpose()?;
     let encrypted = header.filter(|header| header.encryption.is_some());
     let compressed: Box<dyn Read> = match (encrypted, key) {
@@ -93,12 +92,36 @@ pub fn decode<'a>(mut object: impl Read + 'a, key: Option<&Key>) -> Result<Box<d
             "it is not encrypted, but an encryption key was given; leave the key out if you trust it"
         ),
         (None, None) if ours => Box::new(object),
-        (None, None) if gzipped => return Ok(Box::new(MultiGzDecoder::new(object))),
-        (None, None) => return Ok(Box::new(object)),
+        (None, None) => match start[..] {
+            [0x28, 0xb5, 0x2f, 0xfd] => Box::new(object),
+            [0x1f, 0x8b, ..] => return Ok(Box::new(MultiGzDecoder::new(object))),
+            [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..] => return Ok(Box::new(ZlibDecoder::new(object))),
+            [b'P', b'K', 3, 4] => return first_in_zip(object),
+            [0xfd, b'7', b'z', b'X'] => bail!("it is compressed with xz; unpack it first"),
+            [b'B', b'Z', b'h', _] => bail!("it is compressed with bzip2; unpack it first"),
+            _ => return Ok(Box::new(object)),
+        },
     };
     let mut zstd = zstd::Decoder::with_buffer(BufReader::with_capacity(1 << 17, compressed))?;
     zstd.window_log_max(LARGEST_WINDOW_LOG)?;
     Ok(Box::new(zstd))
+}
+
+/// As k3s and RKE2 write it. Go puts a file's length after its data, which zip libraries cannot read
+/// from a stream; a snapshot says where it ends, and has a hash.
+fn first_in_zip<'a>(mut object: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
+    let mut header = [0; 30];
+    object.read_exact(&mut header)?;
+    let field = |at: usize| u64::from(u16::from_le_bytes([header[at], header[at + 1]]));
+    io::copy(
+        &mut object.by_ref().take(field(26) + field(28)),
+        &mut io::sink(),
+    )?;
+    match (field(6) & 1, field(8)) {
+        (0, 0) => Ok(Box::new(object)),
+        (0, 8) => Ok(Box::new(DeflateDecoder::new(object))),
+        _ => bail!("it is a zip file with a password, or not under deflate; unpack it first"),
+    }
 }
 
 /// The size and the SHA-256 of an object.

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -31,6 +32,30 @@ pub fn read_bucket(path: &Path, bucket: &str) -> Result<Vec<(Vec<u8>, Vec<u8>)>>
         anyhow::Ok(entries)
     };
     read().with_context(|| format!("reading the bucket {bucket} of {}", path.display()))
+}
+
+/// etcd keeps its alarms in the data, and a new cluster would refuse writes for them. This empties
+/// their bucket in place, after which the file no longer matches a snapshot's hash.
+pub fn clear_alarms(path: &Path) -> Result<()> {
+    let file = File::options().read(true).write(true).open(path)?;
+    let mut tree = Tree::open(&file, MOST_BYTES)?;
+    let (size, mut ahead) = (tree.head.page_size as u64, vec![tree.head.root]);
+    while let Some(id) = ahead.pop() {
+        let page = tree.page(id)?;
+        if page::flags(&page) == Some(BRANCH) {
+            ahead.extend((0..page::count(&page)).filter_map(|index| page::child(&page, index)));
+        } else if let Some(it) = page::elements(&page).find(|it| it.key == b"alarm") {
+            let inline = it.value.as_ptr().addr() - page.as_ptr().addr() + BUCKET_HEADER;
+            let leaf = match u64_at(it.value, 0).context(DAMAGED)? {
+                0 => id * size + inline as u64,
+                root => root * size,
+            };
+            // Its flags and its count.
+            let empty = [LEAF.to_le_bytes(), [0; 2]].concat();
+            return Ok(file.write_all_at(&empty, leaf + 8)?);
+        }
+    }
+    Ok(())
 }
 
 pub(crate) struct Bucket {

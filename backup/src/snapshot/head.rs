@@ -50,7 +50,7 @@ impl Head {
         });
         ([first, second].into_iter().flatten())
             .max_by_key(|head| head.transaction)
-            .context("this is not an etcd snapshot, or its start is damaged")
+            .context("this is not an etcd snapshot, or its start is damaged; a tar archive must be unpacked first")
     }
 
     fn parse(page: &[u8]) -> Option<Head> {

@@ -16,6 +16,8 @@ pub struct Inspector {
     /// The start until it can be read, then the page that is not yet whole, and last the hash.
     held: Vec<u8>,
     pages: Option<Result<Pages>>,
+    /// No hash follows the pages.
+    is_bare: bool,
 }
 
 struct Pages {
@@ -28,6 +30,24 @@ struct Pages {
 }
 
 impl Inspector {
+    /// For a copy of `member/snap/db`.
+    pub fn bare() -> Inspector {
+        Inspector {
+            is_bare: true,
+            ..Inspector::default()
+        }
+    }
+
+    /// Makes a snapshot of a bare database that has been fed whole. Returns the bytes to append.
+    pub fn add_hash(&mut self) -> Vec<u8> {
+        let is_due = self.is_bare && self.wanted() == 0;
+        let Some(Ok(pages)) = self.pages.as_ref().filter(|_| is_due) else {
+            return Vec::new();
+        };
+        self.held = pages.hash.clone().finish().as_ref().into();
+        self.held.clone()
+    }
+
     /// How many more bytes are sure to be the snapshot's. Zero at its end, and if it is none.
     ///
     /// etcd sends exactly the pages that the head counts, and then the hash.
@@ -35,7 +55,8 @@ impl Inspector {
         match &self.pages {
             None => Head::span(&self.held) - self.held.len(),
             Some(Ok(pages)) => {
-                let whole = (pages.head.length()).saturating_add(SHA256_OUTPUT_LEN as u64);
+                let hash = if self.is_bare { 0 } else { SHA256_OUTPUT_LEN };
+                let whole = (pages.head.length()).saturating_add(hash as u64);
                 let left = whole.saturating_sub(pages.bytes_seen() + self.held.len() as u64);
                 left.try_into().unwrap_or(usize::MAX)
             }
@@ -85,17 +106,15 @@ impl Inspector {
         // etcd's database file goes on with zeros after its last page.
         ensure!(
             self.held.len() == SHA256_OUTPUT_LEN && self.held != [0; SHA256_OUTPUT_LEN],
-            "the snapshot does not end in etcd's hash: it is truncated, or a bare database file"
+            "the snapshot does not end in etcd's hash: it is truncated, or a bare database file. \
+             Nothing can check such a copy of member/snap/db, and it may lack the last writes; to \
+             restore it all the same, give --bare-database, or bareDatabase: true in a resource"
         );
         ensure!(
             pages.hash.finish().as_ref() == self.held,
             "the snapshot is damaged: it does not match etcd's hash"
         );
-        let facts = walk(&pages.head, |id| Ok(pages.journal.notes_of(id)))?;
-        Ok(Facts {
-            hashed: true,
-            ..facts
-        })
+        walk(&pages.head, |id| Ok(pages.journal.notes_of(id)))
     }
 }
 

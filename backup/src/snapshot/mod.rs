@@ -21,7 +21,7 @@ use anyhow::{Context, Result, ensure};
 use membership::Version;
 
 pub(crate) use bucket::Tree;
-pub use bucket::read_bucket;
+pub use bucket::{clear_alarms, read_bucket};
 use head::Head;
 pub use inspector::Inspector;
 use page::{Note, Part};
@@ -38,8 +38,6 @@ pub struct Facts {
     pub last_key_revision: i64,
     /// The minor version that the data is laid out for, unless etcd stopped before settling it.
     pub version: Option<Version>,
-    /// Whether etcd's hash follows the data and was found right.
-    pub hashed: bool,
 }
 
 /// Reads a stopped etcd's `member/snap/db`, or a snapshot without checking its hash.
@@ -92,7 +90,6 @@ fn walk(head: &Head, mut notes_of: impl FnMut(u64) -> Result<Vec<Note>>) -> Resu
         last_key_revision: last_key,
         // A new cluster calls itself 3.0 until all its members have answered.
         version: version.filter(|version| *version > Version::new(3, 0, 0)),
-        hashed: false,
     })
 }
 

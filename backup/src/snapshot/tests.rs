@@ -122,11 +122,7 @@ fn inspect(database: &[u8], chunk: usize) -> Option<Facts> {
     std::fs::write(&file, database).unwrap();
     let from_file = inspect_database(file.path()).ok();
     let from_stream = streamed(&with_hash(database), chunk).ok();
-    let hashed = |facts| Facts {
-        hashed: true,
-        ..facts
-    };
-    assert_eq!(from_file.clone().map(hashed), from_stream);
+    assert_eq!(from_file, from_stream);
     from_file
 }
 
@@ -137,7 +133,6 @@ fn only_the_pages_of_the_tree_count_wherever_a_page_boundary_falls() {
             revision: 70,
             last_key_revision: 70,
             version: Some(Version::new(3, 6, 0)),
-            hashed: false,
         };
         assert_eq!(inspect(&database(50, gap), 1000), Some(expected), "{gap}");
     }

@@ -142,9 +142,11 @@ pub fn job(
         name,
         purpose,
         flags,
-        store: &store.of_cluster(&scope.names.namespace, &scope.names.cluster),
+        subject: jobs::Subject::Store(
+            &store.of_cluster(&scope.names.namespace, &scope.names.cluster),
+        ),
         pod_template,
-        shares_claim: jobs::shares_claim(scope.cache, &scope.names.namespace, store),
+        shares_claim: jobs::shares_claim(scope.cache, &scope.names.namespace, store.claim()),
     };
     (template.render()).map_err(|refusal| Note::new(Reason::TemplateRefused, refusal))
 }

@@ -191,7 +191,7 @@ fn render(
         name,
         purpose: Purpose::Record,
         flags,
-        store: &spec.store.of_cluster(&names.namespace, &names.cluster),
+        subject: jobs::Subject::Store(&spec.store.of_cluster(&names.namespace, &names.cluster)),
         pod_template: spec.pod_template.as_ref(),
         shares_claim,
     };

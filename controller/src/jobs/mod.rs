@@ -11,13 +11,12 @@ use k8s_openapi::api::batch::v1::Job;
 use kube::ResourceExt;
 
 use crate::runtime::cache::Cache;
-use api::Store;
 use api::names::{CLAIM_LABEL, COMPONENT_LABEL, Names};
 use api::pods::{CLAIMS, CONTAINER, claim_label};
-pub use api::pods::{JobTemplate, Purpose};
+pub use api::pods::{JobTemplate, Purpose, Subject};
 
 pub use obstacle::{Obstacle, ObstacleKind, obstacle};
-pub use outcome::{Outcome, outcome, waiting_since};
+pub use outcome::{Outcome, may_run, outcome, waiting_since};
 
 /// The exit codes after which another try is futile: a failure, and a refused command line.
 const FINAL_EXITS: [i32; 2] = [1, 2];
@@ -41,8 +40,8 @@ pub fn live(cache: &Cache, names: &Names, purpose: Purpose) -> Vec<Arc<Job>> {
 }
 
 /// Whether a recorder holds the store's claim on its node.
-pub fn shares_claim(cache: &Cache, namespace: &str, store: &Store) -> bool {
-    store.claim().map(claim_label).is_some_and(|label| {
+pub fn shares_claim(cache: &Cache, namespace: &str, claim: Option<&str>) -> bool {
+    claim.map(claim_label).is_some_and(|label| {
         let recorders = cache.deployments.starting_with(namespace, "");
         (recorders.iter()).any(|it| it.labels().get(CLAIM_LABEL) == Some(&label))
     })

@@ -101,6 +101,26 @@ pub fn waiting_since(cache: &Cache, job: &Job) -> Option<Timestamp> {
     }
 }
 
+/// Whether a pod of this cluster's Jobs of one purpose may be running its command, or about to. One on
+/// a dead node counts until its time to stop is up.
+pub fn may_run(scope: Scope<'_>, purpose: super::Purpose) -> bool {
+    let (names, component) = (scope.names, purpose.component());
+    let start: String = names.cluster.chars().take(46).collect();
+    let pods = scope
+        .cache
+        .pods
+        .starting_with(&names.namespace, start.trim_end_matches('-'));
+    pods.iter().any(|pod| {
+        let has = |label, value: &str| pod.labels().get(label).is_some_and(|it| it == value);
+        let is_overdue =
+            (pod.metadata.deletion_timestamp.as_ref()).is_some_and(|it| it.0 < scope.now);
+        has(api::names::CLUSTER_LABEL, &names.cluster)
+            && has(api::names::COMPONENT_LABEL, component)
+            && death(pod).is_none()
+            && !is_overdue
+    })
+}
+
 /// The oldest first.
 fn pods_of(cache: &Cache, job: &Job) -> Vec<Arc<Pod>> {
     let start: String = job.name_any().chars().take(57).collect();

@@ -24,7 +24,7 @@ fn render(
         name: "job",
         purpose,
         flags: vec!["--note=$(HOME)".into()],
-        store: &serde_json::from_value(store).unwrap(),
+        subject: Subject::Store(&serde_json::from_value(store).unwrap()),
         pod_template: pod.map(|spec| json!({"spec": spec})).as_ref(),
     }
     .render()?;

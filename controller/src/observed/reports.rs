@@ -44,7 +44,11 @@ impl Reports {
         }));
         let is_ours = |cluster: ClusterId| pin.is_none_or(|pin| pin == cluster);
         let (mut reports, mut voters) = (Reports::default(), Vec::new());
-        for (pod, target, answer) in answers.await {
+        for (pod, target, mut answer) in answers.await {
+            // It may have waited for a silent pod, and a vouch holds only for a moment.
+            if answer.as_ref().is_ok_and(|it| it.details.is_vouched) {
+                answer = transport::get_json(&target, "/v1/report", DEADLINE).await;
+            }
             match answer {
                 Ok(report) if report.name == target.name => {
                     if let Some(cluster) = report

@@ -1,13 +1,14 @@
-//! Sees to it that a restore's seed gets its data: for a backup, by a Job that delivers it.
+//! Sees to it that a restore's seed gets its data: unless it has that itself, by a Job that
+//! delivers it.
 
 use jiff::SignedDuration;
 use k8s_openapi::api::batch::v1::Job;
 use kube::ResourceExt;
-use membership::{Restore, Source};
+use membership::Restore;
 
-use super::Failure;
 use super::record::is_young;
-use crate::jobs::{self, JobTemplate, ObstacleKind, Purpose};
+use super::{Failure, fence};
+use crate::jobs::{self, JobTemplate, ObstacleKind, Purpose, Subject};
 use crate::observed::Observed;
 use crate::pods;
 use crate::runtime::{Outcome, Scope};
@@ -30,7 +31,7 @@ pub async fn prepare(
     out: &mut Outcome,
 ) -> Explained {
     let preparing = |detail| Ok((Reason::Preparing, detail));
-    if order.source != Source::Backup {
+    if !order.source.is_delivered() {
         let details = cluster.reports.details.get(&order.seed);
         return match details.and_then(|it| it.restore_failure.as_ref()) {
             Some(cause) => Err((
@@ -40,7 +41,12 @@ pub async fn prepare(
             None => preparing(details.and_then(|it| it.waiting.clone())),
         };
     }
-    let name = job_name(scope, order);
+    let is_check = restore.is_some_and(fence::awaits_checks);
+    let name = job_name(scope, order, is_check);
+    if order.source == membership::Source::Move {
+        // The source's clients are waiting, and nothing tells of the seed's progress.
+        out.requeue_within(std::time::Duration::from_millis(100));
+    }
     let Some(job) = scope.cache.jobs.get(&scope.names.namespace, &name) else {
         let started = deliver(scope, cluster, order, restore, &name, out).await;
         // What it refers to may have been applied together with it, and a moment later.
@@ -53,7 +59,12 @@ pub async fn prepare(
     };
     match jobs::outcome(scope, &job).await {
         jobs::Outcome::Running(wait) => {
-            preparing(wait.or_else(|| Some(format!("Job {name} is delivering the backup"))))
+            let work = match order.source {
+                _ if is_check => "checking the source",
+                membership::Source::Backup => "delivering the backup",
+                _ => "delivering the source's snapshot",
+            };
+            preparing(wait.or_else(|| Some(format!("Job {name} is {work}"))))
         }
         jobs::Outcome::Stuck(cause) => {
             out.problem(
@@ -62,6 +73,15 @@ pub async fn prepare(
             );
             Ok((Reason::PodWaiting, Some(cause)))
         }
+        jobs::Outcome::Succeeded(facts) if is_check => {
+            let Some(restore) = restore else {
+                return preparing(None);
+            };
+            let approved = fence::approve(scope, cluster.spec, restore, &facts, out).await;
+            approved.map_err(|cause| (Reason::SourceRefused, cause))?;
+            preparing(None)
+        }
+        jobs::Outcome::Failed(cause) if is_check => Err((Reason::SourceRefused, cause)),
         // The seed answers and lacks the data, so it has lost it.
         jobs::Outcome::Succeeded(_) => {
             if cluster.reports.pods.contains_key(&order.seed) {
@@ -79,8 +99,12 @@ pub async fn prepare(
     }
 }
 
-fn job_name(scope: Scope<'_>, order: &Restore) -> String {
-    jobs::name(&format!("{}-restore", scope.names.cluster), &order.id)
+fn job_name(scope: Scope<'_>, order: &Restore, is_check: bool) -> String {
+    let work = if is_check { "check" } else { "restore" };
+    jobs::name(
+        &format!("{}-{work}", scope.names.cluster),
+        &format!("{}{}", order.id, if is_check { work } else { "" }),
+    )
 }
 
 async fn deliver(
@@ -91,48 +115,62 @@ async fn deliver(
     name: &str,
     out: &mut Outcome,
 ) -> Progress {
-    let source = match restore {
-        Some(restore) => restore.spec.source.backup.as_ref(),
-        None => cluster.spec.bootstrap.as_ref().map(|it| &it.backup),
-    };
-    let Some(source) = source else {
-        return Ok(None);
-    };
-    let Some(BackupSource {
-        store: Some(store),
-        pod_template,
-        until,
-        ..
-    }) = resolve(scope, source)?
-    else {
-        return Ok(Some("its EtcdBackup has yet to succeed".into()));
-    };
     let mut flags = vec![
         format!("--to={}", scope.names.fqdn(order.seed)),
         format!("--order={}", order.id),
     ];
-    if let Some(until) = until {
-        flags.push(
-            until
-                .point()
-                .map_err(|it| (Reason::InvalidTime, it))?
-                .flag(),
-        );
-    }
     let seed = cluster.view.pods.get(&order.seed);
     let address = seed.and_then(|pod| pods::addresses(pod).first().copied());
     flags.extend(address.map(|ip| format!("--address={ip}")));
+    let source = match restore {
+        Some(restore) => restore.spec.source.backup.as_ref(),
+        None => cluster.spec.bootstrap.as_ref().map(|it| &it.backup),
+    };
+    let (etcd, store, backup);
+    let (purpose, subject, pod_template) =
+        if let Some((restore, found)) = restore.zip(restore.and_then(fence::source)) {
+            let step = if fence::awaits_checks(restore) {
+                "check"
+            } else {
+                "send"
+            };
+            flags.extend(found.1.into_iter().chain([step.into()]));
+            etcd = found.0;
+            (Purpose::Move, Subject::Etcd(&etcd), &etcd.pod_template)
+        } else {
+            let Some(source) = source else {
+                return Ok(None);
+            };
+            let Some(resolved) = resolve(scope, source)? else {
+                return Ok(Some("its EtcdBackup has yet to succeed".into()));
+            };
+            (store, backup) = (resolved.store.clone().unwrap_or_default(), resolved);
+            if let Some(until) = &backup.until {
+                flags.push(
+                    until
+                        .point()
+                        .map_err(|it| (Reason::InvalidTime, it))?
+                        .flag(),
+                );
+            }
+            flags.extend((backup.bare_database == Some(true)).then(|| "--bare-database".into()));
+            (
+                Purpose::Restore,
+                Subject::Store(&store),
+                &backup.pod_template,
+            )
+        };
     let template = JobTemplate {
         names: scope.names,
         cluster: cluster.resource,
         members: cluster.view.stateful_set.as_deref(),
         default_launcher_image: &scope.context.launcher_image,
         name,
-        purpose: Purpose::Restore,
+        purpose,
         flags,
-        store: &store,
+        subject,
         pod_template: pod_template.as_ref(),
-        shares_claim: jobs::shares_claim(scope.cache, &scope.names.namespace, &store),
+        shares_claim: jobs::shares_claim(scope.cache, &scope.names.namespace, subject.claim()),
     };
     let job = template
         .render()
@@ -210,17 +248,17 @@ pub async fn delete_spent_jobs(scope: Scope<'_>, cluster: &Observed<'_>, out: &m
         .view
         .roster()
         .and_then(|roster| roster.restore.as_ref());
-    let current = order
-        .filter(|it| !it.switched)
-        .map(|it| job_name(scope, it));
+    let current = (order.filter(|it| !it.switched).into_iter())
+        .flat_map(|it| [true, false].map(|is_check| job_name(scope, it, is_check)));
+    let current = Vec::from_iter(current);
     let mut jobs = jobs::live(scope.cache, scope.names, Purpose::Restore);
-    jobs.retain(|job| job.metadata.name != current);
+    jobs.retain(|job| !current.contains(&job.name_any()));
     for job in jobs {
         delete_job(scope, &job, out).await;
     }
 }
 
-async fn delete_job(scope: Scope<'_>, job: &Job, out: &mut Outcome) {
+pub async fn delete_job(scope: Scope<'_>, job: &Job, out: &mut Outcome) {
     if job.metadata.deletion_timestamp.is_none() {
         let (name, uid) = (job.name_any(), job.uid().unwrap_or_default());
         let deleted = scope.calls.delete::<Job>(&name, &uid, false).await;

@@ -1,6 +1,7 @@
 //! Carries out the restore rule: for an EtcdRestore, a bootstrap, or an automatic recovery.
 
 mod delivery;
+mod fence;
 mod plan;
 mod record;
 mod summary;
@@ -14,6 +15,7 @@ use kube::ResourceExt;
 use membership::restore::{Change, Refusal, Step, Wait};
 use membership::{Restore, Roster};
 
+pub use fence::settle as settle_fences;
 pub use record::{fail_orphans, hold};
 
 use crate::observed::Observed;
@@ -46,6 +48,18 @@ pub async fn step(
     let Some(open) = record::open_under(scope, roster, out).await else {
         return Some(found);
     };
+    // Another move would be refused for the fence of one that is over.
+    let is_lifting =
+        (fence::standing(scope).iter()).any(|it| open.iter().all(|open| open.uid() != it.uid()));
+    let (open, held): (Vec<_>, Vec<_>) = (open.into_iter())
+        .partition(|it| !is_lifting || it.spec.source.etcd.is_none() || fence::may_stand(it));
+    for restore in &held {
+        let update = Update::pending(
+            Reason::Queued,
+            "waiting until an earlier move's fence is lifted",
+        );
+        record::tell(scope, restore, update, out).await;
+    }
     let (queue, order) = (Queue::of(&open, roster), roster.restore.as_ref());
     let is_silent = order.is_some_and(|order| !cluster.reports.pods.contains_key(&order.seed));
     let since = is_silent.then(|| memory.seed_silent_since.unwrap_or_else(Instant::now));
@@ -83,7 +97,11 @@ pub async fn step(
                 before_change(scope, cluster, (roster, &new), change, queue.ordered, out).await
                 && roster::write(scope, cluster, &new, out).await
             {
-                if let Some(restore) = queue.ordered.filter(|_| change == Change::Withdrawn) {
+                // A deleted one that has a fence to lift must know as well.
+                let mut deleted = fence::standing(scope).into_iter();
+                let deleted = deleted.find(|it| it.uid().as_ref() == Some(&order.request));
+                let ordered = queue.ordered.or(deleted.as_ref());
+                if let Some(restore) = ordered.filter(|_| change == Change::Withdrawn) {
                     switch::note(scope, restore, None, out).await;
                 }
                 if change == Change::Switched {
@@ -228,6 +246,11 @@ async fn explain(
         }
     };
     let message = detail.map_or(wait.to_string(), |detail| format!("{wait}: {detail}"));
+    let is_held = matches!(reason, Reason::Waiting | Reason::PodWaiting);
+    if is_held && restore.is_some_and(|it| fence::cannot_wait(it, scope.now)) {
+        fail(scope, restore, (Reason::DeliveryFailed, message), out).await;
+        return None;
+    }
     if let Some(restore) = restore {
         let update = match reason {
             Reason::Waiting => Update::pending(reason, &message),

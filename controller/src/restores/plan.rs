@@ -49,6 +49,8 @@ impl<'a> Queue<'a> {
                 SourceType::Backup => Source::Backup,
                 SourceType::Survivor => Source::Survivor,
                 SourceType::Empty => Source::Empty,
+                SourceType::Etcd if source.etcd.as_ref()?.fence => Source::Move,
+                SourceType::Etcd => Source::Copy,
             },
             member: (source.member.as_ref()).and_then(|name| cluster.names.ordinal_of_pod(name)),
         })
@@ -89,6 +91,11 @@ impl<'a> Queue<'a> {
                 .unwrap_or(0),
             auth: cluster.auth_enabled() == Some(true),
             seed_is_gone,
+            is_vouched: (roster
+                .restore
+                .as_ref()
+                .and_then(|order| details.get(&order.seed)))
+            .is_some_and(|it| it.is_vouched),
         };
         let step = Rules::STRICT.restore(&seen);
         let is_preparing = roster.restore.as_ref().is_some_and(|it| !it.switched);

@@ -127,6 +127,9 @@ pub async fn hold(scope: Scope<'_>, cluster: &Observed<'_>, out: &mut Outcome) {
                 Reason::Hibernated,
                 format!("{message}; {advice}"),
             )
+        } else if super::fence::may_stand(&restore) {
+            // The source's clients must not wait for that.
+            Update::failed(Switch::of(&restore), Reason::DeliveryFailed, &message)
         } else {
             Update::pending(Reason::Waiting, format!("waiting, because {message}"))
         };

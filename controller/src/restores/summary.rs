@@ -9,6 +9,9 @@ pub fn origin(order: &Restore, seed: &str) -> String {
     match order.source {
         Source::Survivor => format!("the data of the survivor {seed}"),
         Source::Empty => "nothing".into(),
+        Source::Copy | Source::Move => {
+            (order.origin.as_ref()).map_or("another etcd".into(), |it| format!("the etcd {it}"))
+        }
         Source::Backup | Source::Unknown => {
             (order.origin.as_ref()).map_or("a backup".into(), |name| format!("the backup {name}"))
         }
@@ -35,6 +38,14 @@ pub fn last_restore(
             "everything in the survivor's log is kept, and writes that never reached it are missing",
         ),
         Source::Empty => (SourceType::Empty, "it has no keys"),
+        Source::Copy => (
+            SourceType::Etcd,
+            "what is written there from now on is missing",
+        ),
+        Source::Move => (
+            SourceType::Etcd,
+            "that is fenced, so no write is missing, and revisions carry on",
+        ),
         Source::Backup | Source::Unknown => {
             (SourceType::Backup, "what was written after that is missing")
         }
@@ -43,6 +54,7 @@ pub fn last_restore(
         _ if !order.auth => "",
         SourceType::Backup => "; auth is on, with the backup's users",
         SourceType::Survivor => "; auth is on, with the survivor's users",
+        SourceType::Etcd => "; auth is on, with the source's users",
         SourceType::Empty => "; auth is on, with root as the only user",
     };
     let cluster_id = roster

@@ -24,12 +24,13 @@ pub enum Switch {
 impl Switch {
     pub fn of(restore: &EtcdRestore) -> Switch {
         let told = restore.status.as_ref().and_then(|it| it.cluster_id.clone());
+        told.map_or_else(|| Switch::noted(restore), Switch::Done)
+    }
+
+    /// Without status, in which a failure has the ID of a switch that only began.
+    pub fn noted(restore: &EtcdRestore) -> Switch {
         let noted = restore.annotations().get(SWITCHES_TO);
-        match (told, noted.filter(|id| !id.is_empty())) {
-            (Some(id), _) => Switch::Done(id),
-            (None, Some(id)) => Switch::Begun(id.clone()),
-            (None, None) => Switch::NotBegun,
-        }
+        (noted.filter(|id| !id.is_empty()).cloned()).map_or(Switch::NotBegun, Switch::Begun)
     }
 
     /// A roster that lacks the ID proves nothing: it may have been made anew from an old status.

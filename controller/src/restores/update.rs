@@ -71,6 +71,7 @@ impl Update {
             member: self.member.or(told.member.filter(|_| made.is_some())),
             cluster_id: (self.cluster_id.or(told.cluster_id))
                 .or(made.filter(|_| self.phase.is_over())),
+            fence: told.fence.clone(),
             conditions: (self.phase).conditions(
                 before,
                 (self.reason.word(), self.reason.outlook()),

@@ -26,7 +26,7 @@ pub enum Error {
     #[error("{0}: it changed meanwhile")]
     Stale(String),
     #[error(
-        "{kind} {name} exists without the label {CLUSTER_LABEL}={cluster}, so it is left untouched, since it may be in use; give the EtcdCluster another name or namespace"
+        "{kind} {name} exists without the label {CLUSTER_LABEL}={cluster}, so it is left untouched, since it may be in use; give the EtcdCluster another name or namespace. To take over the data of an etcd that has this name, see docs/moving-in.md"
     )]
     Foreign {
         kind: String,
@@ -287,6 +287,16 @@ impl Calls<'_> {
         call(doing, self.api().create(&params, &pod)).await
     }
 
+    /// Anyone's pod, in any namespace.
+    pub async fn pod_in(self, namespace: &str, name: &str) -> Result<Option<Pod>, Error> {
+        let api = Api::<Pod>::namespaced(self.client.clone(), namespace);
+        let named = ListParams::default().fields(&format!("metadata.name={name}"));
+        Ok(call(format!("looking for pod {name}"), api.list(&named))
+            .await?
+            .items
+            .pop())
+    }
+
     pub async fn events_of(self, uid: &str) -> Result<Vec<Event>, Error> {
         let about = ListParams::default().fields(&format!("involvedObject.uid={uid}"));
         Ok(call("listing events".into(), self.api().list(&about))
@@ -334,9 +344,22 @@ impl Calls<'_> {
     where
         DeserializeGuard<K>: Stored,
     {
+        self.mark(store, object, json!({"annotations": {key: value}}))
+            .await
+    }
+
+    /// Merges into the metadata. Fails if the resource has changed since `object` was read.
+    pub async fn mark<K: Kind>(
+        self,
+        store: &Store<DeserializeGuard<K>>,
+        object: &K,
+        mut metadata: Value,
+    ) -> Result<K, Error>
+    where
+        DeserializeGuard<K>: Stored,
+    {
         let (api, name, params) = (self.api::<K>(), object.name_any(), patching());
-        let metadata =
-            json!({"resourceVersion": object.resource_version(), "annotations": {key: value}});
+        metadata["resourceVersion"] = json!(object.resource_version());
         let patch = Patch::Merge(json!({"metadata": metadata}));
         let doing = format!("annotating {} {name}", K::kind(&()));
         let written = call(doing, api.patch(&name, &params, &patch)).await?;

@@ -34,8 +34,16 @@ pub fn degradation(seen: &Seen<'_>, members: &[Member], progress: Option<&Note>)
         .flat_map(|details| &details.alarms)
         .min()
     {
-        let text =
-            format!("etcd has raised the alarm {alarm}, and refuses writes until it is cleared");
+        let text = match &**alarm {
+            membership::fence::REPORTED => {
+                "a move has fenced this cluster, so it refuses writes. Once the \
+                 new cluster serves, delete this one; to go back, see docs/moving-in.md"
+                    .into()
+            }
+            _ => {
+                format!("etcd has raised the alarm {alarm}, and refuses writes until it is cleared")
+            }
+        };
         let advice = seen.reports.steward_waiting().or(upkeep);
         return Some(Note::new(Reason::Alarm, with_cause(&text, advice)));
     }

@@ -82,6 +82,30 @@ impl Access {
         })
     }
 
+    /// From a mounted Secret, with any of `ca.crt`, `tls.crt`, `tls.key`, `username` and `password`.
+    pub fn of_secret(directory: Option<&Path>, endpoints: &[Endpoint]) -> Result<Access> {
+        let file = |name| directory.map(|it| it.join(name)).filter(|it| it.exists());
+        let needs_tls = endpoints.iter().any(|endpoint| endpoint.tls);
+        ensure!(
+            !needs_tls || file("ca.crt").is_some(),
+            "an https endpoint needs a Secret with at least ca.crt"
+        );
+        // The second is where Bitnami's chart keeps it.
+        let password = file("password").or(file("etcd-root-password"));
+        let name = file("username").map(|it| read_password(&it)).transpose()?;
+        let identity = match (password, name) {
+            (Some(file), name) => Identity::User {
+                name: name.map_or("root".into(), |it| it.trim().into()),
+                password: read_password(&file)?,
+            },
+            (None, Some(_)) => anyhow::bail!("the Secret has a username, and no password"),
+            (None, None) => Identity::Nobody,
+        };
+        let tls = directory.filter(|_| needs_tls).map(connector).transpose();
+        let tls = tls.context("loading the Secret's certificates")?;
+        Ok(Access { tls, identity })
+    }
+
     /// The channel never reconnects: behind a load balancer, that could lead to another member
     /// than the one that was found current.
     pub async fn open(&self, endpoint: &Endpoint, deadline: Duration) -> Result<Session> {

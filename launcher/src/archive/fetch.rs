@@ -12,7 +12,7 @@ use super::{Limit, Until};
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// A backup or a plain snapshot, gzipped or not. Ending in /: that directory's newest backup,
+    /// A backup or a plain snapshot, compressed or not. Ending in /: that directory's newest backup,
     /// if all there are of one cluster.
     #[arg(long, value_name = "URL")]
     from: String,

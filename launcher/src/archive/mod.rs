@@ -1,10 +1,10 @@
 //! The commands that take, record, inspect and restore backups. Jobs run them, and so can anyone
 //! against any etcd.
 
-mod access;
+pub(crate) mod access;
 mod answer;
 mod delete;
-mod endpoint;
+pub(crate) mod endpoint;
 mod fetch;
 mod history;
 mod keys;
@@ -14,14 +14,15 @@ mod put_back;
 mod record;
 mod restore;
 mod selection;
-mod source;
+pub(crate) mod source;
 mod take;
 mod until;
 mod verify;
 
 use anyhow::Result;
 
-use limit::{Limit, Stopped};
+pub(crate) use limit::Limit;
+use limit::Stopped;
 pub use until::Until;
 
 #[derive(Debug, clap::Subcommand)]
@@ -50,7 +51,7 @@ pub enum Command {
 
 /// Returns what to print.
 pub fn run(command: Command) -> Result<String> {
-    let outcome = crate::runtime::block_on(async {
+    block_on(async {
         match command {
             Command::Backup(options) => take::run(options).await,
             Command::Record(options) => record::run(options).await,
@@ -63,8 +64,12 @@ pub fn run(command: Command) -> Result<String> {
             Command::Verify(options) => verify::run(options).await,
             Command::DeleteBackups(options) => delete::run(options).await,
         }
-    });
+    })
+}
 
+/// Runs a command that has a [`Limit`].
+pub(crate) fn block_on(command: impl Future<Output = Result<String>>) -> Result<String> {
+    let outcome = crate::runtime::block_on(command);
     // Exit code 1 would tell a Job not to try again.
     if let Err(error) = &outcome
         && let Some(Stopped::Signal(number)) = error.downcast_ref()

@@ -17,7 +17,7 @@ const STAGING: &str = ".restore-";
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// A backup or a plain snapshot, gzipped or not. Ending in /: that directory's newest backup,
+    /// A backup or a plain snapshot, compressed or not. Ending in /: that directory's newest backup,
     /// if all there are of one cluster.
     #[arg(long, value_name = "URL", required_unless_present = "from_database")]
     from: Option<String>,
@@ -124,9 +124,10 @@ async fn build(options: &Options, staging: &Path) -> Result<String> {
         data_dir: &built,
         name: &options.name,
         peer_url: &options.peer_url,
-        served: options.served_revision,
+        served: Some(options.served_revision),
     };
     let revision = run_etcdutl(&rebuild).await?;
+    backup::clear_alarms(&built.join("member/snap/db")).context("clearing the alarms")?;
     fs::rename(built.join("member"), options.data_dir.join("member"))
         .context("moving the data into place")?;
     let from = facts.revision;

@@ -24,11 +24,11 @@ const GRACE: Duration = Duration::from_secs(1);
 const PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Search<'a> {
-    access: Access,
-    endpoints: &'a [Endpoint],
+    pub access: Access,
+    pub endpoints: &'a [Endpoint],
     pub cluster: Option<ClusterId>,
-    wait: Duration,
-    idle_timeout: Duration,
+    pub wait: Duration,
+    pub idle_timeout: Duration,
 }
 
 pub struct Source {
@@ -97,7 +97,7 @@ impl Search<'_> {
             .with_context(|| format!("no endpoint is a current voter: {}", refusals.join("; ")))
     }
 
-    async fn probe(&self, endpoint: &Endpoint) -> Result<Source> {
+    pub async fn probe(&self, endpoint: &Endpoint) -> Result<Source> {
         let session = self.access.open(endpoint, self.idle_timeout).await?;
         let mut maintenance = session.client.maintenance_client();
         let status = within(self.idle_timeout, maintenance.status()).await?;
@@ -147,7 +147,7 @@ impl Source {
         }
     }
 
-    pub fn snapshot(&self, idle_timeout: Duration) -> impl Stream<Item = Result<Bytes>> {
+    pub fn snapshot(&self, idle_timeout: Duration) -> impl Stream<Item = Result<Bytes>> + use<> {
         let start = within(idle_timeout, proto::snapshot(self.session.channel.clone()));
         let chunks = move |stream| {
             futures::stream::try_unfold(stream, move |mut stream: proto::Snapshot| async move {

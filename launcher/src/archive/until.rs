@@ -1,4 +1,4 @@
-//! The flags that choose a moment in a cluster's recorded past.
+//! The flags that say how to read what `--from` names.
 
 use anyhow::Result;
 use api::Point;
@@ -15,6 +15,10 @@ pub struct Until {
     /// The same, up to and including this revision.
     #[arg(long, value_name = "N", conflicts_with = "to_time", value_parser = clap::value_parser!(i64).range(1..))]
     to_revision: Option<i64>,
+
+    /// The file is a copy of a stopped etcd's member/snap/db, which has no hash to check.
+    #[arg(long, conflicts_with_all = ["to_time", "to_revision"])]
+    bare_database: bool,
 }
 
 pub fn time(text: &str) -> Result<Timestamp, String> {
@@ -25,7 +29,7 @@ impl Until {
     pub async fn find(&self, from: &str, store: &StoreOptions) -> Result<Moment> {
         let until = (self.to_time.map(Point::Time)).or(self.to_revision.map(Point::Revision));
         let cluster = None;
-        let moment = Moment::find(
+        let mut moment = Moment::find(
             Wanted {
                 from,
                 until,
@@ -34,6 +38,7 @@ impl Until {
             store,
         )
         .await?;
+        moment.may_be_bare = self.bare_database;
         if until.is_some() || moment.has_changes() {
             tracing::info!("chose {}", moment.describe());
         }

@@ -100,7 +100,7 @@ async fn restored_digest(
         data_dir: &data,
         name: "default",
         peer_url: "http://localhost:2380",
-        served: 0,
+        served: Some(0),
     };
     let revision = run_etcdutl(&rebuild).await?;
     std::fs::remove_file(&snapshot)?;

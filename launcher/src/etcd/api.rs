@@ -76,6 +76,40 @@ where
         })
 }
 
+pub async fn set_alarm(client: &Client, call: Call) -> Result<()> {
+    let (action, alarm) = match call {
+        Call::Raise(alarm) => (AlarmAction::Activate, alarm),
+        Call::Disarm(alarm) => (AlarmAction::Deactivate, alarm),
+    };
+    let mut options = AlarmOptions::new();
+    options.with_member(alarm.member.0);
+    let kind = match alarm.kind {
+        AlarmKind::NoSpace => AlarmType::Nospace,
+        AlarmKind::Corrupt => AlarmType::Corrupt,
+    };
+    let mut maintenance = client.maintenance_client();
+    (within(DEADLINE, maintenance.alarm(action, kind, Some(options))).await).map(drop)
+}
+
+/// It goes through the raft log, so the member has then applied all that came before.
+pub async fn list_alarms(client: &Client) -> Result<Vec<Alarm>> {
+    let mut maintenance = client.maintenance_client();
+    let list = maintenance.alarm(AlarmAction::Get, AlarmType::None, None);
+    let alarm = |it: &etcd_client::AlarmMember| Alarm {
+        member: MemberId(it.member_id()),
+        kind: match it.alarm() {
+            AlarmType::Nospace => AlarmKind::NoSpace,
+            AlarmType::Corrupt | AlarmType::None => AlarmKind::Corrupt,
+        },
+    };
+    Ok(within(DEADLINE, list)
+        .await?
+        .alarms()
+        .iter()
+        .map(alarm)
+        .collect())
+}
+
 impl Api {
     pub async fn open(
         secrets: &Secrets,
@@ -190,24 +224,7 @@ impl Api {
     }
 
     pub async fn set_alarm(&self, call: Call) -> Result<()> {
-        let (action, alarm) = match call {
-            Call::Raise(alarm) => (AlarmAction::Activate, alarm),
-            Call::Disarm(alarm) => (AlarmAction::Deactivate, alarm),
-        };
-        let mut options = AlarmOptions::new();
-        options.with_member(alarm.member.0);
-        let kind = match alarm.kind {
-            AlarmKind::NoSpace => AlarmType::Nospace,
-            AlarmKind::Corrupt => AlarmType::Corrupt,
-        };
-        within(
-            DEADLINE,
-            self.client
-                .maintenance_client()
-                .alarm(action, kind, Some(options)),
-        )
-        .await
-        .map(drop)
+        set_alarm(&self.client, call).await
     }
 
     /// Returns once the history is gone from the database, and not only from view.

@@ -68,6 +68,10 @@ impl Session {
         Ok(session)
     }
 
+    pub fn has_logged_in(&self) -> bool {
+        lock(&self.token).is_some()
+    }
+
     async fn log_in(&self) -> Result<()> {
         let token = match &self.identity {
             Identity::Nobody => None,

@@ -12,7 +12,7 @@ use ring::rand::{SecureRandom, SystemRandom};
 use tokio::sync::{Notify, watch};
 
 pub use observe::Health;
-pub use state::{Diagnosis, RestoreFailure, Run, Service};
+pub use state::{Diagnosis, RestoreFailure, Run, Service, Vouched};
 
 use crate::gate::Gate;
 use crate::names::Names;
@@ -51,6 +51,7 @@ pub struct Local {
     /// Each written by the module of that job. The supervisor also ends a defragmentation.
     pub defragmentation: watch::Sender<state::Defragmentation>,
     pub restore_failure: watch::Sender<Option<RestoreFailure>>,
+    pub vouched: watch::Sender<Option<Vouched>>,
     pub service: watch::Sender<Service>,
     pub disk_is_short: watch::Sender<bool>,
     pub told_to_found: watch::Sender<Option<Instant>>,
@@ -88,6 +89,7 @@ impl Local {
             stewardship: Default::default(),
             defragmentation: Default::default(),
             restore_failure: Default::default(),
+            vouched: Default::default(),
             service: Default::default(),
             disk_is_short: Default::default(),
             told_to_found: Default::default(),

@@ -158,11 +158,15 @@ impl Local {
             .or_else(|| self.disk.is_full().then_some(Fault::DiskFull));
         let mut alarms: Vec<_> = health
             .alarms()
-            .map(|alarm| alarm.kind.to_string())
+            .map(|alarm| match alarm.is_fence() {
+                true => membership::fence::REPORTED.into(),
+                false => alarm.kind.to_string(),
+            })
             .collect();
         alarms.sort();
         alarms.dedup();
         let store = self.store(health);
+        let fenced = pod.prepared.as_ref().and_then(|_| self.disk.fenced());
         let order = pod.roster.as_ref().and_then(|it| it.restore.as_ref());
         let (state, stewardship) = (self.supervision.borrow(), self.stewardship.borrow());
         let Diagnosis {
@@ -197,6 +201,11 @@ impl Local {
             restore_failure: (self.restore_failure.borrow().as_ref())
                 .filter(|failure| Some(&failure.order) == order.map(|order| &order.id))
                 .map(|failure| failure.cause.clone()),
+            is_preparing: order.is_some() && self.staging.try_lock().is_err(),
+            fenced,
+            is_vouched: (self.vouched.borrow()).is_some_and(|it| {
+                Some(it.fence) == fenced.map(|it| it.fence) && it.until > Instant::now()
+            }),
             kept_bytes: Some(self.disk.kept_bytes()).filter(|bytes| *bytes > 0),
             data_bytes: self.disk.data_bytes(),
             hints: self.peers.reload_hints(),

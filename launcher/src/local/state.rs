@@ -111,3 +111,10 @@ impl Steps {
         self.0.get_or_create(&[("step", step)]).inc();
     }
 }
+
+/// A Job's word that the source of a move is as it was under this fence.
+#[derive(Clone, Copy)]
+pub struct Vouched {
+    pub fence: membership::MemberId,
+    pub until: Instant,
+}

@@ -2,10 +2,12 @@
 //! from this member's own database, or from nothing. The start rule says when it is put in place.
 
 pub mod deliver;
+pub mod moving;
 pub mod receive;
 
 mod auth;
 mod blank;
+mod seed;
 mod survivor;
 
 use std::path::PathBuf;
@@ -18,7 +20,7 @@ use membership::{Restore, Source};
 use tokio::sync::OwnedMutexGuard;
 use tokio::task::spawn_blocking;
 
-use crate::etcd::flags;
+use crate::etcd::{defaults, flags};
 use crate::local::{Local, RestoreFailure};
 use crate::volume::Disk;
 
@@ -93,10 +95,15 @@ impl Attempt {
         let local = &self.local;
         local.restore_failure.send_replace(None);
         let staging = local.disk.open_staging()?;
-        let database = get(&staging).await?;
+        let mut database = get(&staging).await?;
+        let source = self.order.source;
+        if source.is_delivered() {
+            database = self.fit_the_quota(database).await?;
+        }
         let bytes = std::fs::metadata(&database.path)?.len();
         self.check_room(bytes + LOG_BYTES)?;
-        let (builder, served) = (local.clone(), self.order.served);
+        let (builder, served) = (local.clone(), Some(self.order.served));
+        let served = served.filter(|_| source != Source::Move);
         let origin = database.origin.clone();
         let revision = off_thread(move || {
             let (options, names) = (&builder.options, &builder.names);
@@ -111,6 +118,9 @@ impl Attempt {
             }
             .run()?;
             std::fs::remove_file(&database.path)?;
+            if source.is_delivered() {
+                backup::clear_alarms(&staging.database()).context("clearing the alarms")?;
+            }
             Ok(revision)
         })
         .await?;
@@ -120,6 +130,27 @@ impl Attempt {
         let cluster = off_thread(move || Ok(local.disk.seal(&order, origin)?.cluster)).await?;
         tracing::info!(%cluster, revision, "prepared the new cluster's data");
         Ok(())
+    }
+
+    /// A cluster whose database is over its quota refuses the first write. History may go, since a
+    /// restore hides it anyway; a move keeps it for the watchers.
+    async fn fit_the_quota(&self, database: Database) -> Result<Database> {
+        let Local { options, disk, .. } = &*self.local;
+        let quota = defaults::quota(&options.etcd_flags, disk.total_bytes()?);
+        let size = |database: &Database| std::fs::metadata(&database.path).map(|it| it.len());
+        let (path, revision) = (database.path.clone(), database.facts.revision);
+        let mut fitted = database;
+        if !has_room(size(&fitted)?, quota) && self.order.source != Source::Move {
+            self.check_room(size(&fitted)?)?;
+            fitted.facts = off_thread(move || {
+                let smaller = path.with_extension("compacted");
+                backup::compact(&path, &smaller, revision)?;
+                std::fs::rename(smaller, &path)?;
+                backup::inspect_database(&path)
+            })
+            .await?;
+        }
+        check_quota(size(&fitted)?, quota).map(|()| fitted)
     }
 
     fn check_room(&self, bytes: u64) -> Result<()> {
@@ -148,6 +179,20 @@ impl Attempt {
         }
         self.local.wake_supervisor.notify_one();
     }
+}
+
+/// etcd wants room for a whole request, and the largest have 1.5 MiB.
+fn has_room(bytes: u64, quota: u64) -> bool {
+    bytes.saturating_add((quota / 16).min(2 << 20)) <= quota
+}
+
+fn check_quota(bytes: u64, quota: u64) -> Result<()> {
+    ensure!(
+        has_room(bytes, quota),
+        "the data takes {bytes} bytes, so under this cluster's quota of {quota} it would refuse writes; \
+         raise quota-backend-bytes in config or, if that is unset, storage.size"
+    );
+    Ok(())
 }
 
 /// What needs no decision: clearing up after an attempt, and beginning one from nothing.

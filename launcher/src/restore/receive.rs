@@ -1,7 +1,7 @@
 //! The route on which a snapshot is delivered. It takes one only while the mounted roster orders it.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use axum::body::Body;
@@ -9,15 +9,19 @@ use axum::extract::{Query, State};
 use backup::Inspector;
 use futures::StreamExt;
 use http::StatusCode;
-use membership::Source;
+use membership::fence::Fenced;
+use membership::{MemberId, Source};
 use serde::Deserialize;
 use tokio::io::{AsyncWriteExt, BufWriter};
 
 use super::{Attempt, Database};
-use crate::local::Local;
+use crate::local::{Local, Vouched};
 use crate::volume::Disk;
 
 pub const ROUTE: &str = "/v1/upload/snapshot";
+pub const VOUCH: &str = "/v1/vouch";
+/// The controller asks for a report five times a second.
+const VOUCH_LASTS: Duration = Duration::from_secs(1);
 /// The sender retries a store that falters, and sends nothing meanwhile.
 const PATIENCE: Duration = Duration::from_secs(120);
 const CHECK_EVERY_BYTES: usize = 8 << 20;
@@ -26,6 +30,20 @@ const CHECK_EVERY_BYTES: usize = 8 << 20;
 pub struct Delivery {
     order: String,
     origin: Option<String>,
+    /// These three are the [`Fenced`] of a move.
+    fence: Option<MemberId>,
+    revision: Option<i64>,
+    auth: Option<u64>,
+}
+
+#[derive(Deserialize)]
+pub struct Vouch {
+    fence: MemberId,
+}
+
+pub async fn vouch(State(local): State<Arc<Local>>, Query(Vouch { fence }): Query<Vouch>) {
+    let until = Instant::now() + VOUCH_LASTS;
+    local.vouched.send_replace(Some(Vouched { fence, until }));
 }
 
 /// The sender may well succeed at another try.
@@ -39,7 +57,16 @@ pub async fn snapshot(
     Query(delivery): Query<Delivery>,
     body: Body,
 ) -> (StatusCode, String) {
-    let attempt = Attempt::begin(&local, Source::Backup);
+    let fenced = (delivery.fence.zip(delivery.revision)).map(|(fence, revision)| Fenced {
+        fence,
+        revision,
+        auth_revision: delivery.auth,
+    });
+    let begin = |source| Attempt::begin(&local, source);
+    let attempt = match fenced {
+        Some(_) => begin(Source::Move),
+        None => begin(Source::Backup).or_else(|| begin(Source::Copy)),
+    };
     let Some(attempt) = attempt.filter(|attempt| attempt.order.id == delivery.order) else {
         let text = "this pod is not waiting for a snapshot under that order";
         return (StatusCode::CONFLICT, text.into());
@@ -47,7 +74,15 @@ pub async fn snapshot(
     // A task of its own, so that the attempt keeps its turn if the connection is lost.
     let work = tokio::spawn(async move {
         let origin = delivery.origin.map(|name| format!("{name:.200}"));
-        let database = async |staging: &Disk| store(&attempt, staging, body, origin).await;
+        let database = async |staging: &Disk| {
+            let database = store(&attempt, staging, body, origin).await?;
+            if let Some(fenced) = fenced {
+                let (then, now) = (fenced.revision, database.facts.revision);
+                ensure!(then == now, membership::fence::Breach::Written(then, now));
+                attempt.local.disk.note_fenced(fenced)?;
+            }
+            Ok(database)
+        };
         let outcome = attempt.prepare(database).await;
         let (status, text) = match &outcome {
             Ok(()) => (StatusCode::OK, String::new()),

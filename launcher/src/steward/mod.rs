@@ -294,7 +294,7 @@ impl Steward {
             && status.bytes_in_use <= LARGEST_FOR_ROUTINE;
         is_routine
             || verdict == Err(Wait::Uncompared)
-            || alarms::has(&status.alarms, AlarmKind::Corrupt)
+            || (status.alarms.iter()).any(|it| it.kind == AlarmKind::Corrupt && !it.is_fence())
     }
 }
 

@@ -6,6 +6,7 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter};
 use std::path::{Path, PathBuf};
 
+use membership::fence::Fenced;
 use membership::{ClusterId, Prepared, Volume};
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +37,19 @@ impl Disk {
         let staging = self.staging();
         let seal: Seal = serde_json::from_slice(&fs::read(staging.path("prepared")).ok()?).ok()?;
         (seal.version == VERSION && staging.data().exists()).then_some(seal.prepared)
+    }
+
+    /// Of the prepared data, if it comes from a fenced move.
+    pub fn fenced(&self) -> Option<Fenced> {
+        serde_json::from_slice(&fs::read(self.staging().path("fenced")).ok()?).ok()
+    }
+
+    /// Before the seal.
+    pub fn note_fenced(&self, fenced: Fenced) -> Result<()> {
+        let path = self.staging().path("fenced");
+        let write =
+            || fs::write(&path, serde_json::to_vec(&fenced)?).and_then(|()| sync_tree(&path));
+        write().map_err(failed("writing", &path))
     }
 
     /// The seal goes first, so that no half-deleted data counts as prepared.

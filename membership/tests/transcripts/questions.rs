@@ -213,6 +213,7 @@ impl World {
             auth: self.auth,
             outdated: &self.outdated,
             seed_is_gone: self.seed_is_gone,
+            is_vouched: false,
         };
         Ok(match Rules::STRICT.restore(&seen).map_err(words)? {
             restore::Step::WriteRoster { roster, change } => {

@@ -307,6 +307,7 @@ impl Scenario {
             served: 0,
             auth: false,
             seed_is_gone: true,
+            is_vouched: false,
         });
         Some(match step.ok()? {
             restore::Step::WriteRoster { roster, .. } => write_roster(seen, &roster),

@@ -104,7 +104,9 @@ impl Fault {
             Fault::Scale(_) => Kind::Scale,
             Fault::Write => Kind::Write,
             Fault::Ask(Source::Survivor) => Kind::Recover,
-            Fault::Ask(Source::Backup | Source::Empty | Source::Unknown) => Kind::Restore,
+            Fault::Ask(
+                Source::Backup | Source::Copy | Source::Move | Source::Empty | Source::Unknown,
+            ) => Kind::Restore,
         }
     }
 }

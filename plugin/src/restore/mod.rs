@@ -17,7 +17,7 @@ use crate::past::When;
 use crate::stores::{Known, Place, StoreFlags};
 use crate::{backups, text};
 
-pub use progress::{carry_out, message_of};
+pub use progress::{carry_out, follow, message_of, resource};
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("source"))]
@@ -49,6 +49,9 @@ pub struct Args {
     /// From this backup or snapshot file. A URL that ends in / is the newest backup under it
     #[arg(id = "url", long = "from", value_name = "URL", group = "source")]
     from: Option<String>,
+    /// The file in --from is a copy of a stopped etcd's member/snap/db, which has no hash to check
+    #[arg(long, requires = "url")]
+    bare_database: bool,
     /// Start over, with no keys
     #[arg(long, group = "source", conflicts_with_all = ["settings", "to_time", "to_revision"])]
     empty: bool,
@@ -74,7 +77,11 @@ pub fn run(args: &Args, kubectl: &Kubectl, format: Option<Format>) -> Result<()>
         named(&cluster, &kubectl.list(&[BACKUPS])?, wanted, now)?
     } else if let Some(url) = &args.from {
         let known = Known::read(&cluster, kubectl)?;
-        from_place(&cluster, &known.at(url, &args.store))
+        let mut plan = from_place(&cluster, &known.at(url, &args.store));
+        if args.bare_database {
+            plan.source["backup"]["bareDatabase"] = true.into();
+        }
+        plan
     } else if args.latest {
         let look = || latest::plan(&cluster, &Known::read(&cluster, kubectl)?, now);
         let plan = look()?;

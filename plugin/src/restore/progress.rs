@@ -16,7 +16,12 @@ pub fn message_of(restore: &EtcdRestore) -> String {
     backups::message(restore.status.as_ref().map_or(&[], |it| &it.conditions))
 }
 
-fn resource(cluster: &Cluster, others: &[EtcdRestore], plan: &Plan, name: &str) -> Result<Value> {
+pub fn resource(
+    cluster: &Cluster,
+    others: &[EtcdRestore],
+    plan: &Plan,
+    name: &str,
+) -> Result<Value> {
     cluster.ensure_awake()?;
     let id = cluster.status().cluster_id.as_ref().with_context(|| {
         format!(
@@ -63,13 +68,22 @@ pub fn carry_out(
     if change.no_wait {
         return change::started(cluster, format, &resource);
     }
+    let (restore, cluster) = follow(cluster, &name, change, kubectl)?;
+    output::result(format, &restore, &outcome(&cluster))
+}
+
+pub fn follow(
+    cluster: &Cluster,
+    name: &str,
+    change: &Change,
+    kubectl: &Kubectl,
+) -> Result<(Option<EtcdRestore>, Cluster)> {
     let look = || {
-        let restore = || kubectl.get::<EtcdRestore>(RESTORES, &name);
+        let restore = || kubectl.get::<EtcdRestore>(RESTORES, name);
         let (restore, cluster) = parallel::both(restore, || cluster.again(kubectl));
         Ok((restore?, cluster?))
     };
-    let (restore, cluster) = change.follow(cluster, look, |it| progress(it.0.as_ref(), &it.1))?;
-    output::result(format, &restore, &outcome(&cluster))
+    change.follow(cluster, look, |it| progress(it.0.as_ref(), &it.1))
 }
 
 fn progress(restore: Option<&EtcdRestore>, cluster: &Cluster) -> Progress {

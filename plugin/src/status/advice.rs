@@ -224,7 +224,7 @@ fn for_cluster(cluster: &Cluster) -> Vec<Step> {
             cluster.kubectl("get secrets"),
         ),
         NameTaken if !has_begun => step(
-            "Withdraw this EtcdCluster, which has no data, and apply it under another name. The other object stays.",
+            "Withdraw this EtcdCluster, which has no data, and apply it under another name. The other object stays. If it is an etcd, `kubectl etcd move-in` then takes over its data and its clients: see docs/moving-in.md.",
             about("delete"),
         ),
         NameTaken => step(

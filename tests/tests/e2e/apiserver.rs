@@ -204,11 +204,11 @@ fn gets_a_deleted_namespace_back_while_another_keeps_its_newer_objects() {
     });
 }
 
-/// A leader elector renews its Lease, and an informer's cache must not start over.
-async fn goes_unnoticed(test: &Test, gate: &str) -> Result<()> {
-    let demo = test.ready_cluster(json!({"clientGate": gate})).await?;
+/// A leader elector renews its Lease, and an informer's cache must not start over. Returns how many
+/// requests were answered with a 5xx.
+async fn unnoticed(etcd: &Cluster, change: impl Future<Output = Result<()>>) -> Result<u64> {
     let dir = tempfile::tempdir()?;
-    let (_server, api) = start_apiserver(&demo, dir.path()).await?;
+    let (mut server, api) = start_apiserver(etcd, dir.path()).await?;
     let leases = Api::<Lease>::namespaced(api.clone().into_client(), "default");
     let renew = async |count: u32| {
         let lease = json!({
@@ -255,13 +255,6 @@ async fn goes_unnoticed(test: &Test, gate: &str) -> Result<()> {
         }
         bail!("the change did not end")
     };
-    // A kube-apiserver reads its CA only when it starts, so the rotation ends in the overlap.
-    let change = async {
-        demo.roll().await?;
-        demo.roll_with(json!({"tls": {"caRevision": 1}})).await?;
-        (demo.wait_status("the overlap", |it| it.tls["rotation"] == "Overlap")).await?;
-        demo.roll().await
-    };
     tokio::select! {
         outcome = change => outcome?,
         outcome = elect => return outcome,
@@ -271,13 +264,57 @@ async fn goes_unnoticed(test: &Test, gate: &str) -> Result<()> {
         count(errors).await? - before.1,
     );
     println!("{relisted} relists and {failed} answers of 5xx");
+    ensure!(relisted == 0, "{relisted} relists");
+    ensure!(server.try_wait()?.is_none(), "kube-apiserver has ended");
+    renew(1000).await?;
+    Ok(failed)
+}
+
+async fn goes_unnoticed(test: &Test, gate: &str) -> Result<()> {
+    let demo = test.ready_cluster(json!({"clientGate": gate})).await?;
+    // A kube-apiserver reads its CA only when it starts, so the rotation ends in the overlap.
+    let change = async {
+        demo.roll().await?;
+        demo.roll_with(json!({"tls": {"caRevision": 1}})).await?;
+        (demo.wait_status("the overlap", |it| it.tls["rotation"] == "Overlap")).await?;
+        demo.roll().await
+    };
+    let failed = unnoticed(&demo, change).await?;
     // Without the gate, a write that meets one of the three handovers fails.
     let excused = if gate == "Enabled" { 0 } else { 3 };
-    ensure!(
-        relisted == 0 && failed <= excused,
-        "{relisted} relists, {failed} errors"
-    );
+    ensure!(failed <= excused, "{failed} errors");
     Ok(())
+}
+
+#[test]
+#[ignore = "long: make test-long"]
+fn alone_is_moved_from_a_plain_stateful_set() {
+    e2e::exclusive(async |test| {
+        let demo = test
+            .create(json!({"tls": {"client": {"mode": "Disabled"}}}))
+            .await?;
+        let (old, plugin) = (
+            test.as_bitnami(lab::DEFAULT_ETCD, |_| {}).await?,
+            Plugin::new(test)?,
+        );
+        demo.ready().await?;
+        let key = "/registry/leases/default/elector";
+        let version = async || {
+            let found = call(demo.any_client().await?.get(key, None)).await?;
+            anyhow::Ok(found.kvs().first().context("no Lease")?.version())
+        };
+        let change = async {
+            let line = "move-in demo --from http://old:2379 --service old --yes";
+            plugin.ok(line, &[]).await?;
+            let moved = version().await?;
+            wait("ten renewals in the new cluster", async || {
+                ensure!(version().await? >= moved + 10, "there are fewer");
+                Ok(())
+            })
+            .await
+        };
+        unnoticed(&old, change).await.map(drop)
+    });
 }
 
 #[test]
@@ -363,11 +400,13 @@ async fn create_objects(api: &Api<ConfigMap>, created: &RefCell<Vec<String>>) ->
 /// serving certificate and users are those of the lab's API server.
 async fn start_apiserver(demo: &Cluster, dir: &std::path::Path) -> Result<(Child, Api<ConfigMap>)> {
     let mut command = Command::new("kube-apiserver");
-    for (flag, key) in [
+    let has_tls = demo.credentials().await?.is_some();
+    let files = [
         ("cafile", "ca.crt"),
         ("certfile", "tls.crt"),
         ("keyfile", "tls.key"),
-    ] {
+    ];
+    for (flag, key) in files.into_iter().filter(|_| has_tls) {
         std::fs::write(dir.join(key), demo.secret("demo-client", key).await?)?;
         command.arg(format!("--etcd-{flag}={}", dir.join(key).display()));
     }
@@ -375,9 +414,9 @@ async fn start_apiserver(demo: &Cluster, dir: &std::path::Path) -> Result<(Child
     let server = command
         .current_dir(lab::dir())
         .arg(format!(
-            "--etcd-servers=https://demo.{}.svc.{}:2379",
-            demo.namespace,
-            lab::domain()
+            "--etcd-servers={}://{}:2379",
+            if has_tls { "https" } else { "http" },
+            demo.service_host()
         ))
         .arg(format!("--secure-port={port}"))
         .args([

@@ -39,7 +39,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: "Replaces an EtcdCluster's data, once: with a backup, a surviving member's data, or nothing."
+        description: "Replaces an EtcdCluster's data, once: with a backup, a surviving member's data, another etcd's, or nothing."
         properties:
           spec:
             description: The restore to carry out. Immutable.
@@ -66,6 +66,11 @@ spec:
                   backup:
                     description: "With type Backup: the backup to restore."
                     properties:
+                      bareDatabase:
+                        description: >-
+                          The file in store is a copy of a stopped etcd's member/snap/db. It has no hash
+                          to check, and may lack the last writes.
+                        type: boolean
                       name:
                         description: An EtcdBackup in this namespace. Its store and its podTemplate are used.
                         maxLength: 253
@@ -115,9 +120,9 @@ spec:
                       store:
                         description: >-
                           Where to read the backup from, instead of name. The url points to a backup, or
-                          to a file from etcdctl snapshot save, gzipped or not. A url that ends in / means
-                          the newest backup in that directory with all changes that are recorded after it,
-                          and is refused if the backups there have several cluster IDs.
+                          to a file from etcdctl snapshot save, compressed or not. A url that ends in /
+                          means the newest backup in that directory with all changes that are recorded after
+                          it, and is refused if the backups there have several cluster IDs.
                         properties:
                           addressing:
                             description: "Whether S3 requests name the bucket in the Path or in the Host. Unset: Path."
@@ -287,6 +292,70 @@ spec:
                         backup needs the name of an EtcdBackup or a store or a schedule, and only one
                         of them
                       rule: "has(self.schedule) ? !has(self.name) && !has(self.store) : has(self.name) != has(self.store)"
+                    - message: bareDatabase needs a store, and cannot go with until
+                      rule: "!has(self.bareDatabase) || has(self.store) && !has(self.until)"
+                  etcd:
+                    description: "With type Etcd: the etcd to take the data from."
+                    properties:
+                      endpoints:
+                        description: Its client URLs, such as http://old-etcd:2379.
+                        items:
+                          maxLength: 300
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              each of source.etcd.endpoints must be one URL, such as http://old-etcd:2379;
+                              credentials go into secretName
+                            rule: >-
+                              self.matches('^https?://([a-zA-Z0-9][-._a-zA-Z0-9]*|[[][0-9a-fA-F:.]+[]])(:[0-9]{1,5})?/?$')
+                        maxItems: 16
+                        minItems: 1
+                        type: array
+                      fence:
+                        default: false
+                        description: "Make the source refuse writes for good, so that none is lost and revisions carry on. If the restore fails or is deleted before the switch, the source takes writes again. false: the source is only read, and this is a copy."
+                        type: boolean
+                      podTemplate:
+                        description: >-
+                          Merged over the pod template of the Jobs that reach the source, as kubectl
+                          patch would.
+                        properties:
+                          metadata:
+                            description: Labels and annotations.
+                            properties:
+                              annotations:
+                                additionalProperties:
+                                  type: string
+                                description: Added to ours. Keys under etcdlauncher.io/ are refused.
+                                maxProperties: 128
+                                type: object
+                              labels:
+                                additionalProperties:
+                                  type: string
+                                description: Added to ours. Keys under etcdlauncher.io/ are refused.
+                                maxProperties: 128
+                                type: object
+                            type: object
+                          spec:
+                            description: >-
+                              Any field of a pod's spec, such as serviceAccountName. Our container is named
+                              launcher.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                      secretName:
+                        description: >-
+                          A Secret with any of ca.crt, tls.crt, tls.key, username and password. The user
+                          needs the role root, and is root if there is only a password.
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: "source.etcd.secretName must be an object's name: a-z, 0-9, '-' and '.'"
+                          rule: >-
+                            self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                    required:
+                    - endpoints
+                    type: object
                   member:
                     description: "With type Survivor: the pod whose data is used. Unset: the voter with the latest log."
                     maxLength: 63
@@ -294,11 +363,13 @@ spec:
                   type:
                     description: >-
                       Backup restores a backup. Survivor recovers from a lost quorum with a surviving
-                      member's data. Empty starts with no keys at all.
+                      member's data. Etcd takes the data of another, running etcd. Empty starts with
+                      no keys at all.
                     enum:
                     - Backup
                     - Survivor
                     - Empty
+                    - Etcd
                     type: string
                 required:
                 - type
@@ -306,6 +377,8 @@ spec:
                 x-kubernetes-validations:
                 - message: source.backup must be set with type Backup, and only then
                   rule: (self.type == 'Backup') == has(self.backup)
+                - message: source.etcd must be set with type Etcd, and only then
+                  rule: (self.type == 'Etcd') == has(self.etcd)
                 - message: source.member can be set only with type Survivor
                   rule: self.type == 'Survivor' || !has(self.member)
             required:
@@ -377,6 +450,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              fence:
+                description: "Once a fenced move is over: whether the source still refuses writes."
+                type: string
               member:
                 description: The pod that the new cluster starts in. With Survivor, this pod's data is used.
                 type: string

@@ -33,6 +33,7 @@ const (
 var (
 	endpoint = flag.String("endpoint", "", "etcd's URL")
 	files    = flag.String("tls", "", "a directory with ca.crt, and the certificate and its key in both.pem")
+	password = flag.String("root-password", "", "log in as root")
 	burst    = flag.Duration("burst", 0, "instead: for each line 'put|get WORKERS' of input, work for this long")
 	stopping atomic.Bool
 	began    = time.Now()
@@ -88,7 +89,14 @@ func connect() *clientv3.Client {
 			return err
 		},
 	}
-	return must(clientv3.New(clientv3.Config{Endpoints: []string{*endpoint}, TLS: config, Logger: zap.NewNop()}))
+	settings := clientv3.Config{Endpoints: []string{*endpoint}, Logger: zap.NewNop()}
+	if *files != "" {
+		settings.TLS = config
+	}
+	if *password != "" {
+		settings.Username, settings.Password = "root", *password
+	}
+	return must(clientv3.New(settings))
 }
 
 // request makes one request, and returns the revision in its answer, or 0 if it failed.
@@ -239,7 +247,10 @@ func main() {
 		for number := range clients {
 			all.Go(func() { application(fmt.Sprint("load/", number), &ready) })
 		}
-		all.Go(func() { visitor("load/visitor") })
+		// A login that fails would end the program.
+		if *password == "" {
+			all.Go(func() { visitor("load/visitor") })
+		}
 		ready.Wait()
 		fmt.Println("ready")
 		must(io.Copy(io.Discard, os.Stdin))

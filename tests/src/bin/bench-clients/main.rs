@@ -1,6 +1,7 @@
 //! What etcd's official Go client sees of planned operations, and what the gate costs.
 
 mod cost;
+mod moving;
 mod operations;
 
 use clap::{Parser, ValueEnum};
@@ -23,6 +24,8 @@ enum Part {
     Gate,
     /// The gate's throughput, latency and memory
     Cost,
+    /// How long writes are refused during a move
+    Move,
 }
 
 #[tokio::main(worker_threads = 1)]
@@ -37,6 +40,7 @@ async fn main() -> Result<()> {
             match part {
                 Part::Defaults => operations::with_defaults(&test).await,
                 Part::Gate => operations::with_the_gate(&test).await,
+                Part::Move => moving::measure(&test).await,
                 Part::Cost => cost::measure(&test).await,
             }
         };

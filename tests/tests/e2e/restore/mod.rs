@@ -3,7 +3,9 @@
 mod auth;
 mod bootstrap;
 mod choices;
+mod files;
 mod in_place;
+mod moving;
 mod recovery;
 mod switch;
 

@@ -8,8 +8,8 @@ use super::*;
 const SWITCHES_TO: &str = "etcdlauncher.io/switches-to";
 
 /// Has the API server refuse this namespace's writes for which the CEL `condition` holds, and
-/// waits until it refuses `probe`. Returns the policy's name.
-async fn refuse(test: &Test, resources: &[&str], condition: &str, probe: Value) -> Result<String> {
+/// waits until it refuses `probe`.
+async fn refuse(test: &Test, resources: &[&str], condition: &str, probe: Value) -> Result<()> {
     let (name, version) = (&test.namespace, "admissionregistration.k8s.io/v1");
     let kinds = "validatingadmissionpolicies,validatingadmissionpolicybindings";
     test.afterwards(&["kubectl", "delete", "--ignore-not-found", kinds, name])?;
@@ -37,8 +37,26 @@ async fn refuse(test: &Test, resources: &[&str], condition: &str, probe: Value) 
         ensure!(refusal.contains("held by the test"), "{refusal}");
         Ok(())
     })
-    .await?;
-    Ok(name.clone())
+    .await
+}
+
+pub async fn hold_the_switch(test: &Test) -> Result<()> {
+    let switches =
+        r#"object.?data.orValue({}).exists(key, object.data[key].contains('"switched":true'))"#;
+    let probe = json!({
+        "apiVersion": "v1", "kind": "ConfigMap",
+        "metadata": {"name": "probe"}, "data": {"any": r#""switched":true"#},
+    });
+    refuse(test, &["configmaps"], switches, probe).await
+}
+
+pub async fn release_the_switch(test: &Test) -> Result<()> {
+    let binding = [
+        "delete",
+        "validatingadmissionpolicybinding",
+        &test.namespace,
+    ];
+    test.kubectl(&binding).await.map(drop)
 }
 
 /// Returns the new cluster's ID once it serves, while the restore's status has no word of it.
@@ -94,14 +112,8 @@ fn a_restore_that_has_switched_says_so_though_the_roster_or_the_cluster_is_delet
 #[test]
 fn a_switch_that_was_never_written_is_withdrawn_and_the_restore_goes_on() {
     e2e::shared(async |test| {
-        let switches =
-            r#"object.?data.orValue({}).exists(key, object.data[key].contains('"switched":true'))"#;
-        let probe = json!({
-            "apiVersion": "v1", "kind": "ConfigMap",
-            "metadata": {"name": "probe"}, "data": {"any": r#""switched":true"#},
-        });
         let demo = test.create(json!({"clusterSize": 1})).await?;
-        let policy = refuse(test, &["configmaps"], switches, probe).await?;
+        hold_the_switch(test).await?;
         demo.ready().await?;
         let before = write_some(&demo).await?;
         ask(test, "held", json!({"type": "Empty"})).await?;
@@ -121,8 +133,7 @@ fn a_switch_that_was_never_written_is_withdrawn_and_the_restore_goes_on() {
         })
         .await?;
         ensure!(missing(&demo, &before).await? == 0, "the data was replaced");
-        test.kubectl(&["delete", "validatingadmissionpolicybinding", &policy])
-            .await?;
+        release_the_switch(test).await?;
         ensure!(succeeded(test, "held").await?["clusterId"] == second);
         Ok(())
     });
