@@ -42,8 +42,9 @@ bench: bench-lab bench-fleet bench-backup
 bench-lab: ## measure times, throughput and the launcher at rest, in the lab [ARGS=--help]
 	@PROFILE=$(or $(PROFILE),release) scripts/with-lab bench $(ARGS)
 
-bench-clients: ## measure what the Go client sees of planned operations, and the gate's cost [ARGS=--help]
+bench-clients: ## measure what the Go client sees of planned operations and moves, and the gate's cost [ARGS=--help]
 	@scripts/tools && scripts/last-release >/dev/null
+	@cargo build --locked --quiet --profile $(or $(PROFILE),release) --workspace --bin kubectl-etcd
 	@PROFILE=$(or $(PROFILE),release) ETCD='3.6 3.7' scripts/with-lab bench-clients $(ARGS)
 
 bench-fleet: ## measure the controller with many clusters, without a lab [ARGS='--rounds 5 --sizes 10,100,1000']

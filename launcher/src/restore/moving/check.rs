@@ -24,7 +24,15 @@ const PASSES: f64 = 2.2;
 const SWITCH: Duration = Duration::from_millis(2500);
 
 pub async fn find(search: &Search<'_>) -> Result<Source> {
-    search.find(&[]).await.context("the source cannot be used")
+    search.find(&[]).await.map_err(|error| {
+        let is_about_auth = ["user name is empty", "permission denied"]
+            .iter()
+            .any(|words| error.to_string().contains(words));
+        error.context(match is_about_auth {
+            true => NEEDS_ROOT,
+            false => "the source cannot be used",
+        })
+    })
 }
 
 pub async fn run(

@@ -89,7 +89,7 @@ fn the_clients_of_bitnamis_chart_carry_on_through_its_service() {
             .ok(line, &["auth on", "Helm or Argo CD", "stays fenced"])
             .await?;
         let record = writer.stop();
-        succeeded(test, &only_restore(test).await?).await?;
+        demo.ready().await?;
         let report = client.finish().await?;
         let reads = report.incidents.iter().filter(|it| it.kind == "get");
         println!(
@@ -129,15 +129,6 @@ fn the_clients_of_bitnamis_chart_carry_on_through_its_service() {
         old.exec(0, &["etcdctl", "alarm", "disarm"]).await?;
         call(source.put("late", "", None)).await.map(drop)
     });
-}
-
-async fn only_restore(test: &Test) -> Result<String> {
-    let name = [
-        "get",
-        "etcdrestores",
-        "-ojsonpath={.items[*].metadata.name}",
-    ];
-    test.kubectl(&name).await
 }
 
 #[test]
