@@ -117,6 +117,8 @@ impl Test {
             &mut etcd["env"],
             json!({"name": "ETCDCTL_USER", "value": format!("root:{PASSWORD}")}),
         );
+        // At the default, 24 clients that log in at once starve the lab's two cores until etcd times out.
+        push(&mut etcd["command"], json!("--bcrypt-cost=4"));
         etcd["image"] = lab::etcd_image(version).into();
         etcd["ports"] = json!([{"name": "client", "containerPort": 2379}, {"name": "peer", "containerPort": 2380}]);
         // The chart's takes 50 s to turn a fenced pod unready.

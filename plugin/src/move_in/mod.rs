@@ -138,20 +138,25 @@ pub fn run(args: &Args, kubectl: &Kubectl, format: Option<Format>) -> Result<()>
 fn is_still_fenced(cluster: &Cluster, kubectl: &Kubectl, moved: &EtcdRestore) -> Result<bool> {
     let (etcd, mut flags) = source::reach(moved, source::facts(moved)).context("no source")?;
     flags.push("look".into());
-    let fences = job(cluster, kubectl, &etcd).ask(&flags);
+    let fences = job(cluster, kubectl, &etcd, Purpose::Lift).ask(&flags);
     Ok(fences.context(
         "the data has moved before, and the source does not say whether it is still fenced",
     )?["found"]
         != 0)
 }
 
-fn job<'a>(cluster: &'a Cluster, kubectl: &'a Kubectl, etcd: &'a EtcdSource) -> Job<'a> {
+fn job<'a>(
+    cluster: &'a Cluster,
+    kubectl: &'a Kubectl,
+    etcd: &'a EtcdSource,
+    purpose: Purpose,
+) -> Job<'a> {
     Job {
         cluster,
         kubectl,
         subject: Subject::Etcd(etcd),
         pod_template: None,
-        purpose: Purpose::Move,
+        purpose,
     }
 }
 
@@ -180,7 +185,8 @@ fn check(
     flags.extend(etcd.fence.then(|| "--fence=check".into()));
     flags.push(if measure { "measure" } else { "check" }.into());
     tell("Checking the source.");
-    let facts: SourceFacts = serde_json::from_value(job(cluster, kubectl, etcd).ask(&flags)?)?;
+    let facts: SourceFacts =
+        serde_json::from_value(job(cluster, kubectl, etcd, Purpose::Move).ask(&flags)?)?;
     let members = kubectl.get("statefulsets", &cluster.name)?;
     let launcher = job::launcher_image(cluster, members.as_ref())?;
     for (namespace, name) in source::pods(&facts, &cluster.namespace).filter(|_| etcd.fence) {

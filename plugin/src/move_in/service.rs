@@ -158,10 +158,17 @@ impl Redirect {
             &patch(&self.after),
         ])?;
         let pods = Vec::from_iter(self.pods.iter().map(String::as_str));
+        // A stopping etcd keeps its streams open for many seconds, in which short leases run out here.
         if !pods.is_empty() {
             kubectl.run(
                 &[
-                    &["delete", "pods", "--wait=false", "--ignore-not-found"],
+                    &[
+                        "delete",
+                        "pods",
+                        "--wait=false",
+                        "--ignore-not-found",
+                        "--grace-period=1",
+                    ],
                     &pods[..],
                 ]
                 .concat(),

@@ -115,8 +115,14 @@ async fn survives(test: &Test, fault: Fault, steps: &[Step]) -> Result<()> {
         println!("{fault:?} at {step:?}: {said}; {}", status["fence"]);
         demo.ready().await?;
         let has_opened = pin(&demo).await? != before;
-        let ends_it = matches!(fault, Fault::Disarm | Fault::Delete) && step != Step::Switched;
-        ensure!(has_opened != ends_it, "{status}");
+        // Otherwise it may fail or go on, by where the fault has met it.
+        match (fault, step) {
+            (_, Step::Switched) | (Fault::Job | Fault::Controller, _) => {
+                ensure!(has_opened, "{status}")
+            }
+            (Fault::Delete, _) => ensure!(!has_opened, "a deleted request has switched"),
+            _ => ensure!(has_opened == (status["phase"] == "Succeeded"), "{status}"),
+        }
         if has_opened {
             refuses_writes(&mut source).await?;
             ensure!(

@@ -71,8 +71,9 @@ async fn has_lease(cluster: &Cluster, lease: i64) -> Result<()> {
 }
 
 #[test]
-fn the_clients_of_bitnamis_chart_carry_on_through_its_service() {
-    e2e::shared(async |test| {
+#[ignore = "long: make test-long"]
+fn alone_the_clients_of_bitnamis_chart_carry_on_through_its_service() {
+    e2e::exclusive(async |test| {
         let demo = test.create(without_tls()).await?;
         let (old, plugin) = (
             test.as_bitnami(lab::DEFAULT_ETCD, |_| {}).await?,
@@ -91,7 +92,10 @@ fn the_clients_of_bitnamis_chart_carry_on_through_its_service() {
         let record = writer.stop();
         demo.ready().await?;
         let report = client.finish().await?;
-        let reads = report.incidents.iter().filter(|it| it.kind == "get");
+        let reads = report
+            .incidents
+            .iter()
+            .filter(|it| it.kind == "get" && it.error.is_some());
         println!(
             "{told}\n{report}; a pause of {:.1} s; {:?}",
             report.pause(),
@@ -171,7 +175,6 @@ fn the_oldest_and_the_newest_move_by_their_pods_names() {
 }
 
 #[test]
-#[ignore = "long: make test-long"]
 fn etcd_3_4_outside_kubernetes_is_copied_and_then_moved() {
     e2e::shared(async |test| {
         let spec = json!({"clusterSize": 1, "version": lab::ETCD_VERSIONS[0]});
