@@ -19,9 +19,9 @@ use crate::restore::{LOG_BYTES, SPARE_BYTES, check_quota};
 
 const NEEDS_ROOT: &str =
     "a move needs a user with the role root, by its password or its certificate";
-/// The seed writes the snapshot twice, and etcd reads it once. Then come the switch and an election.
-const PASSES: f64 = 2.2;
-const SWITCH: Duration = Duration::from_millis(2500);
+/// The snapshot is sent, written twice and read by etcd. Then come the switch and an election.
+const PASSES: f64 = 4.0;
+const SWITCH: Duration = Duration::from_millis(3000);
 
 pub async fn find(search: &Search<'_>) -> Result<Source> {
     search.find(&[]).await.map_err(|error| {

@@ -21,8 +21,11 @@ pub async fn measure(test: &Test) -> Result<()> {
         demo.ready().await?;
         old.fill(megabytes * 1_000_000).await?;
         lab::run("sync", &[]).await?;
+        // Under the same load as the move.
+        let load = GoClient::start(&old).await?;
         let by_hand = by_hand(&old).await?;
         let plan = lab::run("sh", &["-c", &format!("{move_in} --dry-run 2>&1")]).await?;
+        load.finish().await?;
         let (_, rest) = plan.split_once("pause for about ").context("no estimate")?;
         let estimate: f64 = rest.split(' ').next().unwrap_or_default().parse()?;
         let moving = async {
