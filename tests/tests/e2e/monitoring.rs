@@ -114,6 +114,16 @@ async fn back_up_raise_an_alarm_and_hibernate(test: &Test, prometheus: &Promethe
     let schedule = json!({"clusterName": "small", "schedule": "* * * * *", "store": test.claim_store().await?});
     test.request("EtcdBackupSchedule", "often", schedule)
         .await?;
+    let idle = json!({
+        "clusterName": "small", "schedule": "@yearly", "suspend": true, "store": {"url": "pvc://backups/idle"},
+        "continuous": {}, "verify": {"schedule": "@yearly"},
+    });
+    test.request("EtcdBackupSchedule", "idle", idle).await?;
+    prometheus
+        .wait_for(r#"count(etcd_controller_backup_failing{name="idle"}) == 2"#)
+        .await?;
+    test.kubectl(&["delete", "etcdbackupschedule", "idle"])
+        .await?;
     wait("its minute to come", async || {
         let backups = test.kubectl(&["get", "etcdbackups", "-o=name"]).await?;
         ensure!(!backups.is_empty(), "there is no backup");

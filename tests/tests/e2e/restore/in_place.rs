@@ -334,7 +334,11 @@ fn a_malformed_restore_is_refused_at_apply() {
         for (replaces, source, words) in [
             ("XYZ", empty.clone(), "status.clusterId"),
             ("ab", json!({"type": "Backup"}), "source.backup must be set"),
-            ("ab", json!({"type": "Backup", "backup": both}), "not both"),
+            (
+                "ab",
+                json!({"type": "Backup", "backup": both}),
+                "only one of them",
+            ),
             (
                 "ab",
                 json!({"type": "Empty", "member": "demo-0"}),

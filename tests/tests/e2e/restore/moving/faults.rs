@@ -124,6 +124,11 @@ async fn survives(test: &Test, fault: Fault, steps: &[Step]) -> Result<()> {
             _ => ensure!(has_opened == (status["phase"] == "Succeeded"), "{status}"),
         }
         if has_opened {
+            // During an election, a write gets no answer at all.
+            wait("the source to have a leader", async || {
+                call(source.get("any", None)).await
+            })
+            .await?;
             refuses_writes(&mut source).await?;
             ensure!(
                 missing(&demo, &writer.stop()).await? == 0,
