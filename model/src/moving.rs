@@ -32,7 +32,7 @@ enum Work {
     /// It awaits the seed's answer.
     Sent(Fenced),
     Checking(Fenced),
-    Vouching,
+    Vouching(Fenced),
 }
 
 /// A write that the controller has decided on, with the version that it expects to replace.
@@ -110,7 +110,8 @@ impl State {
             self.write,
             Some(Write::Announce { .. } | Write::Roster(_, Change::Switched))
         );
-        self.is_vouched || self.pods.contains(&Work::Vouching) || is_switching || self.is_switched()
+        let is_vouching = self.pods.iter().any(|it| matches!(it, Work::Vouching(_)));
+        self.is_vouched || is_vouching || is_switching || self.is_switched()
     }
 
     fn lift(&mut self, fenced: Fenced) {
@@ -211,10 +212,12 @@ impl Move {
                     revision: state.revision,
                     auth_revision: None,
                 };
-                (self.0.vouch(REQUEST, fenced, &now)).map_or(Work::Absent, |()| Work::Vouching)
+                (self.0.vouch(REQUEST, fenced, &now))
+                    .map_or(Work::Absent, |()| Work::Vouching(fenced))
             }
-            Work::Vouching => {
-                state.is_vouched = state.prepared.is_some();
+            Work::Vouching(fenced) => {
+                state.is_vouched =
+                    (state.prepared.as_ref()).is_some_and(|it| it.1.fence == fenced.fence);
                 Work::Looking
             }
         };
