@@ -344,7 +344,9 @@ spec:
                 description: >-
                   Whether clients reach etcd through a relay in the launcher, which makes their
                   requests wait while the leader changes, so that planned operations fail none. A
-                  launcherImage from before this field does not start with it.
+                  launcherImage from before this field does not start with it. Where auth.enabled is
+                  true and no client certificate is required, pods have the relay in any case,
+                  unless launcherImage is set.
                 enum:
                 - Disabled
                 - Enabled
@@ -971,13 +973,13 @@ spec:
                     - enum:
                       - a quantity such as 500m, or a fraction in quotes
                     - multipleOf: 1.0
-                    description: "The size of each volume, at least 256Mi. Unset: 8Gi, or no limit if ephemeral. It can only grow."
+                    description: "The size of each volume, at least 256Mi. Unset: 8Gi, or no limit if ephemeral. If it is lowered, or the class cannot expand volumes, the members move to new ones, one at a time."
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: "storage.size must be a quantity of at least 256Mi, such as 8Gi: etcd's log alone takes 128Mi"
                       rule: "type(self) == int ? self >= 268435456 : isQuantity(self) && !quantity(self).isLessThan(quantity('256Mi'))"
                   storageClassName:
-                    description: "The claims' storage class. Unset: the default class. Immutable."
+                    description: "The claims' storage class. Unset: the default class. If it changes, the members move to new volumes, one at a time."
                     maxLength: 253
                     type: string
                     x-kubernetes-validations:
@@ -988,12 +990,8 @@ spec:
                 x-kubernetes-validations:
                 - message: storage.ephemeral cannot have a storageClassName
                   rule: "!self.ephemeral || !has(self.storageClassName)"
-                - message: storage.storageClassName is immutable
-                  rule: >-
-                    has(self.storageClassName) == has(oldSelf.storageClassName) &&
-                    (!has(self.storageClassName) || self.storageClassName == oldSelf.storageClassName)
-                - message: "storage.size cannot be lowered: volumes only grow"
-                  rule: "self.ephemeral && !(has(self.size) && has(oldSelf.size)) ? !has(self.size) : !(!has(self.size) ? quantity('8Gi') : type(self.size) == int ? quantity('0').add(int(self.size)) : quantity(self.size)).isLessThan((!has(oldSelf.size) ? quantity('8Gi') : type(oldSelf.size) == int ? quantity('0').add(int(oldSelf.size)) : quantity(oldSelf.size)))"
+                - message: storage.size cannot be lowered with storage.ephemeral
+                  rule: "!self.ephemeral || !has(self.size) || has(oldSelf.size) && !(!has(self.size) ? quantity('8Gi') : type(self.size) == int ? quantity('0').add(int(self.size)) : quantity(self.size)).isLessThan((!has(oldSelf.size) ? quantity('8Gi') : type(oldSelf.size) == int ? quantity('0').add(int(oldSelf.size)) : quantity(oldSelf.size)))"
               tls:
                 default:
                   client:
@@ -1087,6 +1085,30 @@ spec:
                               self.matches('^(([*][.])?[a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?([.][a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?)*|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*)$')
                         maxItems: 64
                         type: array
+                      issuerRef:
+                        description: >-
+                          Have cert-manager issue the certificate, from this issuer. The mode is then
+                          Provided.
+                        properties:
+                          group:
+                            description: "Its API group. Unset: cert-manager.io."
+                            maxLength: 253
+                            type: string
+                          kind:
+                            description: "Its kind, such as ClusterIssuer. Unset: Issuer."
+                            maxLength: 63
+                            type: string
+                          name:
+                            description: The issuer's name.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: "tls.client.issuerRef.name must be an object's name: a-z, 0-9, '-' and '.'"
+                              rule: >-
+                                self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                        required:
+                        - name
+                        type: object
                       mode:
                         default: Managed
                         description: "Who makes the certificates: the controller (Managed), you (Provided), or nobody (Disabled). Immutable."
@@ -1095,9 +1117,6 @@ spec:
                         - Provided
                         - Disabled
                         type: string
-                        x-kubernetes-validations:
-                        - message: tls.client.mode is immutable
-                          rule: self == oldSelf
                       secretName:
                         description: "With Provided: a Secret with tls.crt, tls.key and ca.crt."
                         maxLength: 253
@@ -1108,15 +1127,45 @@ spec:
                             self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                     type: object
                     x-kubernetes-validations:
-                    - message: tls.client.extraSANs can be set only with mode Managed
-                      rule: self.mode == 'Managed' || !has(self.extraSANs) || size(self.extraSANs) == 0
+                    - message: tls.client.extraSANs can be set only with mode Managed, or with issuerRef
+                      rule: >-
+                        self.mode == 'Managed' || has(self.issuerRef) || !has(self.extraSANs) ||
+                        size(self.extraSANs) == 0
+                    - message: tls.client.mode is immutable, and issuerRef counts as Provided
+                      rule: "(has(self.issuerRef) ? 'Provided' : self.mode) == (has(oldSelf.issuerRef) ? 'Provided' : oldSelf.mode)"
                     - message: tls.client.secretName must be set with mode Provided, and only then
-                      rule: (self.mode == 'Provided') == has(self.secretName)
+                      rule: has(self.issuerRef) || (self.mode == 'Provided') == has(self.secretName)
+                    - message: tls.client.issuerRef cannot be set with secretName, or with mode Disabled
+                      rule: "!has(self.issuerRef) || self.mode != 'Disabled' && !has(self.secretName)"
                   peer:
                     default:
                       mode: Managed
                     description: TLS between members, and for the launchers' reports.
                     properties:
+                      issuerRef:
+                        description: >-
+                          Have cert-manager issue the certificate, from this issuer. The mode is then
+                          Provided.
+                        properties:
+                          group:
+                            description: "Its API group. Unset: cert-manager.io."
+                            maxLength: 253
+                            type: string
+                          kind:
+                            description: "Its kind, such as ClusterIssuer. Unset: Issuer."
+                            maxLength: 63
+                            type: string
+                          name:
+                            description: The issuer's name.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: "tls.peer.issuerRef.name must be an object's name: a-z, 0-9, '-' and '.'"
+                              rule: >-
+                                self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                        required:
+                        - name
+                        type: object
                       mode:
                         default: Managed
                         description: "Who makes the certificate: the controller (Managed), you (Provided), or nobody (Disabled). Immutable."
@@ -1125,9 +1174,6 @@ spec:
                         - Provided
                         - Disabled
                         type: string
-                        x-kubernetes-validations:
-                        - message: tls.peer.mode is immutable
-                          rule: self == oldSelf
                       secretName:
                         description: "With Provided: a Secret with tls.crt, tls.key and ca.crt."
                         maxLength: 253
@@ -1138,8 +1184,12 @@ spec:
                             self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                     type: object
                     x-kubernetes-validations:
+                    - message: tls.peer.mode is immutable, and issuerRef counts as Provided
+                      rule: "(has(self.issuerRef) ? 'Provided' : self.mode) == (has(oldSelf.issuerRef) ? 'Provided' : oldSelf.mode)"
                     - message: tls.peer.secretName must be set with mode Provided, and only then
-                      rule: (self.mode == 'Provided') == has(self.secretName)
+                      rule: has(self.issuerRef) || (self.mode == 'Provided') == has(self.secretName)
+                    - message: tls.peer.issuerRef cannot be set with secretName, or with mode Disabled
+                      rule: "!has(self.issuerRef) || self.mode != 'Disabled' && !has(self.secretName)"
                 type: object
               upkeep:
                 default:
@@ -2863,6 +2913,232 @@ spec:
     subresources:
       status: {}
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+  name: etcdusers.etcdlauncher.io
+spec:
+  group: etcdlauncher.io
+  names:
+    kind: EtcdUser
+    plural: etcdusers
+    shortNames:
+    - eluser
+    singular: etcduser
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.clusterName
+      name: Cluster
+      type: string
+    - jsonPath: .spec.login
+      name: Login
+      type: string
+    - jsonPath: .status.secret
+      name: Secret
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: State
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A user and a role of this name in an EtcdCluster, and a Secret with which an
+          application logs in as that user.
+        properties:
+          spec:
+            description: The user, what it may do, and where its credentials go.
+            properties:
+              clusterName:
+                description: The EtcdCluster, in this namespace. It must have auth on. Immutable.
+                maxLength: 52
+                type: string
+                x-kubernetes-validations:
+                - message: "clusterName must be the name of an EtcdCluster: a-z, 0-9 and '-'"
+                  rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                - message: clusterName is immutable; make a new EtcdUser
+                  rule: self == oldSelf
+              login:
+                default: Certificate
+                description: >-
+                  How the user logs in. Certificate needs managed client certificates that are
+                  required. Immutable.
+                enum:
+                - Certificate
+                - Password
+                type: string
+                x-kubernetes-validations:
+                - message: login is immutable; make a new EtcdUser
+                  rule: self == oldSelf
+              permissions:
+                description: "What the user may do: up to 64 entries."
+                items:
+                  properties:
+                    access:
+                      description: What the user may do with them.
+                      enum:
+                      - Read
+                      - Write
+                      - ReadWrite
+                      type: string
+                    key:
+                      description: One key.
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                    prefix:
+                      description: Every key that starts with this. The empty prefix covers all keys.
+                      maxLength: 512
+                      type: string
+                    root:
+                      description: The same as root in the spec.
+                      type: boolean
+                  type: object
+                  x-kubernetes-validations:
+                  - message: each of permissions has access with either prefix or key, or has only root
+                    rule: "has(self.root) ? !has(self.prefix) && !has(self.key) && !has(self.access) : has(self.access) && has(self.prefix) != has(self.key)"
+                maxItems: 64
+                type: array
+              root:
+                description: The user may do anything, also to other users and to the members.
+                type: boolean
+              secret:
+                default: {}
+                description: The Secret that gets the credentials.
+                properties:
+                  keys:
+                    additionalProperties:
+                      maxLength: 253
+                      type: string
+                    description: "Other names for its keys, such as tls.crt: etcd-client.crt."
+                    maxProperties: 6
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        secret.keys can rename only ca.crt, endpoints, tls.crt, tls.key, username,
+                        password
+                      rule: >-
+                        self.all(it, it in ['ca.crt', 'endpoints', 'tls.crt', 'tls.key', 'username',
+                        'password'])
+                    - message: "each new name in secret.keys must be a Secret's key: letters, digits, '-', '_' and '.'"
+                      rule: self.all(it, self[it].matches('^[.]?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$'))
+                    - message: secret.keys gives two keys the same name
+                      rule: >-
+                        self.all(it, (self[it] in self || !(self[it] in ['ca.crt', 'endpoints',
+                        'tls.crt', 'tls.key', 'username', 'password'])) && self.all(other, other == it ||
+                        self[other] != self[it]))
+                  name:
+                    description: "Its name. Unset: <name>-etcd."
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: "secret.name must be an object's name: a-z, 0-9, '-' and '.'"
+                      rule: >-
+                        self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                  namespace:
+                    description: "Its namespace, which must have the label etcdlauncher.io/accept-secrets-from=<this namespace>. Unset: this one."
+                    maxLength: 63
+                    type: string
+                    x-kubernetes-validations:
+                    - message: "secret.namespace must be a namespace's name: a-z, 0-9 and '-'"
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                type: object
+            required:
+            - clusterName
+            type: object
+          status:
+            description: Whether the login works.
+            properties:
+              conditions:
+                description: Ready.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              expiryTime:
+                description: When its certificate expires. It is renewed with a third of its life left.
+                format: date-time
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              secret:
+                description: The Secret that holds the credentials, as namespace/name.
+                type: string
+            type: object
+        required:
+        - spec
+        title: EtcdUser
+        type: object
+        x-kubernetes-validations:
+        - message: >-
+            metadata.name must be at most 63 characters, because a certificate and a label
+            hold it
+          rule: size(self.metadata.name) <= 63
+        - message: "metadata.name cannot be root; take another name, and set root: true"
+          rule: self.metadata.name != 'root'
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -2880,6 +3156,7 @@ rules:
   - etcdbackups
   - etcdbackupschedules
   - etcdrestores
+  - etcdusers
   verbs:
   - get
   - list
@@ -2901,6 +3178,7 @@ rules:
   - etcdbackups
   - etcdbackupschedules
   - etcdrestores
+  - etcdusers
   verbs:
   - create
   - update
@@ -2925,6 +3203,7 @@ rules:
   resources:
   - etcdclusters
   - etcdbackupschedules
+  - etcdusers
   verbs:
   - list
   - watch
@@ -2954,6 +3233,7 @@ rules:
   - etcdbackups/status
   - etcdbackupschedules/status
   - etcdrestores/status
+  - etcdusers/status
   verbs:
   - update
 - apiGroups:
@@ -3056,6 +3336,21 @@ rules:
   verbs:
   - list
   - create
+- apiGroups:
+  - ""
+  resources:
+  - namespaces
+  verbs:
+  - get
+- apiGroups:
+  - cert-manager.io
+  resources:
+  - certificates
+  verbs:
+  - get
+  - create
+  - patch
+  - delete
 - apiGroups:
   - ""
   resources:

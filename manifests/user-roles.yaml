@@ -16,6 +16,7 @@ rules:
   - etcdbackups
   - etcdbackupschedules
   - etcdrestores
+  - etcdusers
   verbs:
   - get
   - list
@@ -37,6 +38,7 @@ rules:
   - etcdbackups
   - etcdbackupschedules
   - etcdrestores
+  - etcdusers
   verbs:
   - create
   - update

@@ -23,4 +23,5 @@ mod startup;
 mod status;
 mod tasks;
 mod tls;
+mod users;
 mod versions;

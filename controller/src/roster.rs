@@ -1,6 +1,7 @@
-//! Writes the roster's ConfigMap, which also holds the pods' addresses.
+//! Writes the roster's ConfigMap, which also holds the pods' addresses and the list of users.
 
 use membership::Roster;
+use membership::users::{self, Users};
 
 use crate::observed::Observed;
 use crate::render;
@@ -32,7 +33,13 @@ async fn write_text(
     text: &str,
     out: &mut Outcome,
 ) -> bool {
-    let desired = render::roster(scope.names, text, &cluster.view.hints().render());
+    let mut desired = render::roster(scope.names, text, &cluster.view.hints().render());
+    // An empty list has the steward delete the users that a backup brings back.
+    let has_none = !(scope.cache.users).names(&scope.names.namespace, &scope.names.cluster);
+    let listed = cluster.view.roster_file(users::FILE).map(String::from);
+    if let Some(list) = listed.or_else(|| has_none.then(|| Users::default().render())) {
+        desired["data"][users::FILE] = list.into();
+    }
     let (live, owner) = (cluster.view.roster_map(), cluster.owner());
     let written = scope
         .calls

@@ -1,4 +1,4 @@
-//! Gives each cluster a task of its own, and another for its backups, so that none waits for another.
+//! Gives each cluster a task of its own, and others for its backups and its users, so that none waits for another.
 //!
 //! `kube::runtime::Controller` has one queue, so an edit would wait behind the polls of all other clusters.
 
@@ -18,7 +18,7 @@ use crate::runtime::concurrency::Permit;
 use crate::runtime::metrics::Kind;
 use crate::runtime::store::Key;
 use crate::runtime::{Context, Scope};
-use crate::{backups, reconcile, restores};
+use crate::{backups, reconcile, restores, users};
 use api::EtcdCluster;
 use api::names::Names;
 
@@ -55,7 +55,7 @@ pub async fn dispatch(
         };
         let jobs = keys
             .iter()
-            .flat_map(|key| [Kind::Cluster, Kind::Backups].map(|kind| (key.clone(), kind)));
+            .flat_map(|key| Kind::ALL.map(|kind| (key.clone(), kind)));
         for job in jobs {
             if let Some(changed) = notifiers.get(&job) {
                 changed.notify_one();
@@ -75,6 +75,7 @@ pub async fn dispatch(
                 let started = match kind {
                     Kind::Cluster => tasks.spawn(task.run_cluster().instrument(span)),
                     Kind::Backups => tasks.spawn(task.run_backups().instrument(span)),
+                    Kind::Users => tasks.spawn(task.run_users().instrument(span)),
                 };
                 running.insert(started.id(), job);
             }
@@ -90,6 +91,7 @@ fn is_due(cache: &Cache, (namespace, name): &Key, kind: Kind) -> bool {
         Kind::Backups => {
             cache.backups.names(namespace, name) || cache.schedules.names(namespace, name)
         }
+        Kind::Users => users::are_due(cache, namespace, name),
     }
 }
 
@@ -187,20 +189,33 @@ impl Task {
     }
 
     async fn run_backups(self) {
-        let (context, cache, names) = (&self.context, &self.cache, &self.names);
         let mut memory = backups::Memory::default();
-        tokio::time::sleep(DEBOUNCE).await;
-        loop {
-            let permit = context.limiter.acquire(&self.changed, || false).await;
-            if !self.is_due(Kind::Backups) {
-                break;
-            }
-            let start = Instant::now();
-            let wait = permit
-                .run(|| backups::reconcile(Scope::new(context, cache, names), &mut memory))
-                .await;
-            context.metrics.passed(Kind::Backups, start.elapsed());
-            self.rest(wait).await;
+        while let Some((permit, scope)) = self.next_turn(Kind::Backups).await {
+            let pass = permit.run(|| backups::reconcile(scope, &mut memory));
+            self.rest_after(Kind::Backups, pass).await;
         }
+    }
+
+    async fn run_users(self) {
+        let mut memory = users::Memory::default();
+        while let Some((permit, scope)) = self.next_turn(Kind::Users).await {
+            let pass = permit.run(|| users::reconcile(scope, &permit, &mut memory));
+            self.rest_after(Kind::Users, pass).await;
+        }
+    }
+
+    /// `None` once there is nothing left to look after.
+    async fn next_turn(&self, kind: Kind) -> Option<(Permit, Scope<'_>)> {
+        tokio::time::sleep(DEBOUNCE).await;
+        let permit = self.context.limiter.acquire(&self.changed, || false).await;
+        let scope = Scope::new(&self.context, &self.cache, &self.names);
+        self.is_due(kind).then_some((permit, scope))
+    }
+
+    async fn rest_after(&self, kind: Kind, pass: impl Future<Output = Duration>) {
+        let start = Instant::now();
+        let wait = pass.await;
+        self.context.metrics.passed(kind, start.elapsed());
+        self.rest(wait).await;
     }
 }

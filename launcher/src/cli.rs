@@ -20,7 +20,7 @@ pub struct Cli {
 pub enum Command {
     /// Copy this binary and the pod's hosts file into a volume, from an init container.
     Install {
-        /// The directory that receives `etcd-launcher` and `hosts`.
+        /// The directory that receives `etcd-launcher`, `hosts` and `bin/etcdctl`.
         #[arg(long, value_name = "DIR")]
         to: PathBuf,
     },

@@ -18,6 +18,13 @@ pub fn install(directory: &Path) -> Result<()> {
         .and_then(|_| fs::rename(&partial, &target))
         .with_context(|| format!("writing {}", target.display()))?;
 
+    let commands = directory.join("bin");
+    let link = commands.join("etcdctl");
+    if !link.is_symlink() {
+        (fs::create_dir_all(&commands).and_then(|()| std::os::unix::fs::symlink(&target, &link)))
+            .with_context(|| format!("writing {}", link.display()))?;
+    }
+
     // Written in place: when a node restarts, a subPath mount may still refer to the old file.
     let hosts = directory.join("hosts");
     let seeded = fs::read(HOSTS_FILE).with_context(|| format!("reading {HOSTS_FILE}"))?;

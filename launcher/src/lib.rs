@@ -15,6 +15,7 @@ mod comparison;
 mod defragment;
 mod discovery;
 mod etcd;
+mod etcdctl;
 mod found;
 mod gate;
 mod handover;
@@ -39,7 +40,9 @@ mod sockets;
 mod steward;
 mod supervisor;
 mod sync;
+mod users_file;
 
+pub use etcdctl::run as etcdctl;
 pub use found::run as found;
 pub use install::install;
 pub use restore::deliver::run as deliver;

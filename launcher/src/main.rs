@@ -12,6 +12,13 @@ use etcd_launcher::volume::Disk;
 const TERMINATION_LOG: &str = "/dev/termination-log";
 
 fn main() -> ExitCode {
+    let mut words = std::env::args_os();
+    if (words.next()).is_some_and(|name| PathBuf::from(name).ends_with("etcdctl")) {
+        return etcd_launcher::etcdctl(words.collect()).unwrap_or_else(|error| {
+            eprintln!("Error: {error:#}");
+            ExitCode::FAILURE
+        });
+    }
     let cli = Cli::try_parse().unwrap_or_else(|error| {
         if error.use_stderr() {
             leave_message(&error.to_string());

@@ -42,6 +42,7 @@ pub fn reports(local: Arc<Local>) -> Router {
         .route("/v1/connections", get(connections))
         .route("/v1/hold", post(hold))
         .route("/v1/leave", post(leave))
+        .route("/v1/reconnect", post(reconnect))
         .route("/v1/defragment", post(defragment))
         .route(crate::found::ROUTE, post(found))
         .route(receive::ROUTE, post(receive::snapshot))
@@ -138,6 +139,11 @@ struct Hold {
 
 async fn hold(State(local): State<Arc<Local>>, Query(hold): Query<Hold>) -> StatusCode {
     handover::hold(&local, hold.leader).await;
+    StatusCode::NO_CONTENT
+}
+
+async fn reconnect(State(local): State<Arc<Local>>) -> StatusCode {
+    clients::reconnect(&local).await;
     StatusCode::NO_CONTENT
 }
 

@@ -344,7 +344,9 @@ spec:
                 description: >-
                   Whether clients reach etcd through a relay in the launcher, which makes their
                   requests wait while the leader changes, so that planned operations fail none. A
-                  launcherImage from before this field does not start with it.
+                  launcherImage from before this field does not start with it. Where auth.enabled is
+                  true and no client certificate is required, pods have the relay in any case,
+                  unless launcherImage is set.
                 enum:
                 - Disabled
                 - Enabled
@@ -971,13 +973,13 @@ spec:
                     - enum:
                       - a quantity such as 500m, or a fraction in quotes
                     - multipleOf: 1.0
-                    description: "The size of each volume, at least 256Mi. Unset: 8Gi, or no limit if ephemeral. It can only grow."
+                    description: "The size of each volume, at least 256Mi. Unset: 8Gi, or no limit if ephemeral. If it is lowered, or the class cannot expand volumes, the members move to new ones, one at a time."
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: "storage.size must be a quantity of at least 256Mi, such as 8Gi: etcd's log alone takes 128Mi"
                       rule: "type(self) == int ? self >= 268435456 : isQuantity(self) && !quantity(self).isLessThan(quantity('256Mi'))"
                   storageClassName:
-                    description: "The claims' storage class. Unset: the default class. Immutable."
+                    description: "The claims' storage class. Unset: the default class. If it changes, the members move to new volumes, one at a time."
                     maxLength: 253
                     type: string
                     x-kubernetes-validations:
@@ -988,12 +990,8 @@ spec:
                 x-kubernetes-validations:
                 - message: storage.ephemeral cannot have a storageClassName
                   rule: "!self.ephemeral || !has(self.storageClassName)"
-                - message: storage.storageClassName is immutable
-                  rule: >-
-                    has(self.storageClassName) == has(oldSelf.storageClassName) &&
-                    (!has(self.storageClassName) || self.storageClassName == oldSelf.storageClassName)
-                - message: "storage.size cannot be lowered: volumes only grow"
-                  rule: "self.ephemeral && !(has(self.size) && has(oldSelf.size)) ? !has(self.size) : !(!has(self.size) ? quantity('8Gi') : type(self.size) == int ? quantity('0').add(int(self.size)) : quantity(self.size)).isLessThan((!has(oldSelf.size) ? quantity('8Gi') : type(oldSelf.size) == int ? quantity('0').add(int(oldSelf.size)) : quantity(oldSelf.size)))"
+                - message: storage.size cannot be lowered with storage.ephemeral
+                  rule: "!self.ephemeral || !has(self.size) || has(oldSelf.size) && !(!has(self.size) ? quantity('8Gi') : type(self.size) == int ? quantity('0').add(int(self.size)) : quantity(self.size)).isLessThan((!has(oldSelf.size) ? quantity('8Gi') : type(oldSelf.size) == int ? quantity('0').add(int(oldSelf.size)) : quantity(oldSelf.size)))"
               tls:
                 default:
                   client:
@@ -1087,6 +1085,30 @@ spec:
                               self.matches('^(([*][.])?[a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?([.][a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?)*|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*)$')
                         maxItems: 64
                         type: array
+                      issuerRef:
+                        description: >-
+                          Have cert-manager issue the certificate, from this issuer. The mode is then
+                          Provided.
+                        properties:
+                          group:
+                            description: "Its API group. Unset: cert-manager.io."
+                            maxLength: 253
+                            type: string
+                          kind:
+                            description: "Its kind, such as ClusterIssuer. Unset: Issuer."
+                            maxLength: 63
+                            type: string
+                          name:
+                            description: The issuer's name.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: "tls.client.issuerRef.name must be an object's name: a-z, 0-9, '-' and '.'"
+                              rule: >-
+                                self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                        required:
+                        - name
+                        type: object
                       mode:
                         default: Managed
                         description: "Who makes the certificates: the controller (Managed), you (Provided), or nobody (Disabled). Immutable."
@@ -1095,9 +1117,6 @@ spec:
                         - Provided
                         - Disabled
                         type: string
-                        x-kubernetes-validations:
-                        - message: tls.client.mode is immutable
-                          rule: self == oldSelf
                       secretName:
                         description: "With Provided: a Secret with tls.crt, tls.key and ca.crt."
                         maxLength: 253
@@ -1108,15 +1127,45 @@ spec:
                             self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                     type: object
                     x-kubernetes-validations:
-                    - message: tls.client.extraSANs can be set only with mode Managed
-                      rule: self.mode == 'Managed' || !has(self.extraSANs) || size(self.extraSANs) == 0
+                    - message: tls.client.extraSANs can be set only with mode Managed, or with issuerRef
+                      rule: >-
+                        self.mode == 'Managed' || has(self.issuerRef) || !has(self.extraSANs) ||
+                        size(self.extraSANs) == 0
+                    - message: tls.client.mode is immutable, and issuerRef counts as Provided
+                      rule: "(has(self.issuerRef) ? 'Provided' : self.mode) == (has(oldSelf.issuerRef) ? 'Provided' : oldSelf.mode)"
                     - message: tls.client.secretName must be set with mode Provided, and only then
-                      rule: (self.mode == 'Provided') == has(self.secretName)
+                      rule: has(self.issuerRef) || (self.mode == 'Provided') == has(self.secretName)
+                    - message: tls.client.issuerRef cannot be set with secretName, or with mode Disabled
+                      rule: "!has(self.issuerRef) || self.mode != 'Disabled' && !has(self.secretName)"
                   peer:
                     default:
                       mode: Managed
                     description: TLS between members, and for the launchers' reports.
                     properties:
+                      issuerRef:
+                        description: >-
+                          Have cert-manager issue the certificate, from this issuer. The mode is then
+                          Provided.
+                        properties:
+                          group:
+                            description: "Its API group. Unset: cert-manager.io."
+                            maxLength: 253
+                            type: string
+                          kind:
+                            description: "Its kind, such as ClusterIssuer. Unset: Issuer."
+                            maxLength: 63
+                            type: string
+                          name:
+                            description: The issuer's name.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: "tls.peer.issuerRef.name must be an object's name: a-z, 0-9, '-' and '.'"
+                              rule: >-
+                                self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                        required:
+                        - name
+                        type: object
                       mode:
                         default: Managed
                         description: "Who makes the certificate: the controller (Managed), you (Provided), or nobody (Disabled). Immutable."
@@ -1125,9 +1174,6 @@ spec:
                         - Provided
                         - Disabled
                         type: string
-                        x-kubernetes-validations:
-                        - message: tls.peer.mode is immutable
-                          rule: self == oldSelf
                       secretName:
                         description: "With Provided: a Secret with tls.crt, tls.key and ca.crt."
                         maxLength: 253
@@ -1138,8 +1184,12 @@ spec:
                             self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                     type: object
                     x-kubernetes-validations:
+                    - message: tls.peer.mode is immutable, and issuerRef counts as Provided
+                      rule: "(has(self.issuerRef) ? 'Provided' : self.mode) == (has(oldSelf.issuerRef) ? 'Provided' : oldSelf.mode)"
                     - message: tls.peer.secretName must be set with mode Provided, and only then
-                      rule: (self.mode == 'Provided') == has(self.secretName)
+                      rule: has(self.issuerRef) || (self.mode == 'Provided') == has(self.secretName)
+                    - message: tls.peer.issuerRef cannot be set with secretName, or with mode Disabled
+                      rule: "!has(self.issuerRef) || self.mode != 'Disabled' && !has(self.secretName)"
                 type: object
               upkeep:
                 default:

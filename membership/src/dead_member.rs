@@ -1,4 +1,4 @@
-//! The controller's rule for members whose node is dead.
+//! The controller's rule for members whose node is dead, or whose [volume](storage) is outdated.
 //!
 //! A dead member's replacement goes through the roster in stages: ordered, out, dropped. It can be withdrawn only
 //! before it is marked out, and the claim is deleted only after, so a late delete cannot hit a
@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::rules::first_allowed;
-use crate::{DeadMember, Guard, MemberList, Ordinal, Pods, Roster, Rules, Shortfall};
+use crate::{DeadMember, Guard, MemberList, Ordinal, Pods, Roster, Rules, Shortfall, storage};
 
 /// Where a pod and its data are.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -30,6 +30,7 @@ pub struct Observation<'a> {
     pub timeout: Option<Duration>,
     /// A pod without a claim has no entry.
     pub placements: &'a BTreeMap<Ordinal, Placement>,
+    pub storage: storage::Observation<'a>,
     pub pods: &'a Pods,
     /// A linearizable list, read after the reports.
     pub list: Option<&'a MemberList>,
@@ -48,7 +49,7 @@ pub enum Step {
         pod: Ordinal,
         change: Change,
     },
-    /// Delete the claim with this UID, then force-delete the pod if it is bound to a node.
+    /// Delete the claim with this UID, then the pod if it is bound to a node.
     Delete { pod: Ordinal, claim: String },
 }
 
@@ -81,6 +82,8 @@ pub enum Wait {
     CostsQuorum { pod: Ordinal, shortfall: Shortfall },
     #[error("waiting for the steward to remove the member of the evicted pod {0}")]
     Leaving(Ordinal),
+    #[error(transparent)]
+    Storage(storage::Wait),
 }
 
 impl Rules {
@@ -92,7 +95,20 @@ impl Rules {
             let (placement, down_for) = dead(seen, pod)?;
             Some(order(self, seen, pod, placement, down_for))
         });
-        first_allowed(verdicts).unwrap_or(Err(Wait::Settled))
+        let moves = || {
+            let turns = seen.storage.turns(seen.roster, seen.pods).into_iter();
+            first_allowed(turns.filter_map(|pod| {
+                let placement = seen.placements.get(&pod)?;
+                Some((self.check_move(seen, pod)).map(|list| ordered(seen, list, pod, placement)))
+            }))
+        };
+        (first_allowed(verdicts).or_else(moves)).unwrap_or(Err(Wait::Settled))
+    }
+
+    fn check_move<'a>(self, seen: &Observation<'a>, pod: Ordinal) -> Result<&'a MemberList, Wait> {
+        let list = own_list(self, seen).ok_or(Wait::NoQuorum(pod))?;
+        let verdict = self.may_move(pod, &seen.storage, (seen.roster, list, seen.pods));
+        verdict.map(|()| list).map_err(Wait::Storage)
     }
 
     fn follow_up(self, seen: &Observation<'_>, order: &DeadMember) -> Result<Step, Wait> {
@@ -104,7 +120,10 @@ impl Rules {
         {
             return Ok(rewrite(seen, pod, None, Change::Finished));
         }
-        if !order.out && (seen.timeout.is_none() || dead(seen, pod).is_none()) {
+        let is_dead = seen.timeout.is_some() && dead(seen, pod).is_some();
+        let moves = seen.storage.outdated.contains(&pod)
+            && !matches!(self.check_move(seen, pod), Err(Wait::Storage(_)));
+        if !order.out && !is_dead && !moves {
             return Ok(rewrite(seen, pod, None, Change::Withdrawn));
         }
         let list = own_list(self, seen).ok_or(Wait::NoQuorum(pod))?;
@@ -171,8 +190,7 @@ fn order(
     if !left.is_zero() {
         return Err(Wait::Timeout { pod, left });
     }
-    let member = list.at(pod);
-    if let Some(member) = member
+    if let Some(member) = list.at(pod)
         && !rules.waives(Guard::DeadMemberKeepsQuorum)
     {
         list.check_removal(member, seen.pods)
@@ -184,14 +202,17 @@ fn order(
     if !seen.has_slot {
         return Err(Wait::Capped(pod));
     }
-    let member = member.map(|member| member.id);
+    Ok(ordered(seen, list, pod, placement))
+}
+
+fn ordered(seen: &Observation<'_>, list: &MemberList, pod: Ordinal, placement: &Placement) -> Step {
     let dead_member = DeadMember {
         pod,
-        member,
+        member: list.at(pod).map(|member| member.id),
         claim: placement.claim.clone(),
         out: false,
     };
-    Ok(rewrite(seen, pod, Some(dead_member), Change::Ordered))
+    rewrite(seen, pod, Some(dead_member), Change::Ordered)
 }
 
 fn rewrite(

@@ -79,6 +79,9 @@ pub struct Details {
     /// launcher of `0f8c866` does neither.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub restores_fully: bool,
+    /// Unset for the launcher of `0f8c866`, which keeps no users.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub users: Option<crate::users::Progress>,
     /// The digest of the mounted hints file.
     pub hints: Option<String>,
     pub tls: TlsDigests,

@@ -5,8 +5,8 @@
 //! | Actor | Rule |
 //! |---|---|
 //! | every launcher | [`start`], [`probes`], [`clients`] |
-//! | the launcher beside the leader | [`steward`], [`alarms`], [`upkeep`] |
-//! | the controller | [`size`], [`dead_member`], [`rollout`], [`stopping`], [`restore`] |
+//! | the launcher beside the leader | [`steward`], [`alarms`], [`upkeep`], [`users`] |
+//! | the controller | [`size`], [`dead_member`], [`storage`], [`rollout`], [`stopping`], [`restore`] |
 //! | the controller, and the Jobs of a move | [`fence`] |
 
 mod details;
@@ -36,8 +36,10 @@ pub mod size;
 pub mod start;
 pub mod steward;
 pub mod stopping;
+pub mod storage;
 pub mod survivor;
 pub mod upkeep;
+pub mod users;
 
 pub use details::{Details, Fault, TlsDigests};
 pub use flags::OWNED_FLAGS;

@@ -112,7 +112,8 @@ impl Source {
     }
 }
 
-/// The order to give up a pod whose node is dead. While it stands, that pod does not join.
+/// The order to give up a pod whose node is dead, or whose volume is outdated. While it stands, that
+/// pod does not join.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct DeadMember {
     pub pod: Ordinal,

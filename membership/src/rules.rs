@@ -85,6 +85,10 @@ guards! {
     DeleteAwaitsRoster,
     /// A claim is deleted only after its member has left the list.
     DeleteOnlyIfOut,
+    /// A member is moved to another volume only while the cluster has a spare.
+    MoveAwaitsSpare,
+    /// It is moved only while every other pod is a healthy voter.
+    MoveAwaitsOthers,
     /// No pod is replaced while another is terminating.
     RestartAwaitsTermination,
     /// Only a pod that serves nobody is replaced out of turn.

@@ -19,6 +19,7 @@ impl World {
             if at < self.wanted {
                 self.serving(at) == Some(cluster)
                     && host.template == self.template
+                    && host.class == self.class
                     && host.binary == self.wanted_version
                     && host.mounted == self.roster.value
             } else {
@@ -192,3 +193,12 @@ pub const HIBERNATED: Goal = ("no pod is left, and a quorum of volumes is", |_, 
     world.hosts.iter().all(|host| host.life == Life::Absent)
         && world.has_intact_quorum(world.latest(), Set::NONE)
 });
+
+pub const MOVED: Goal = ("every member is on the other storage class", |_, world| {
+    world.class && world.meets_spec(false)
+});
+
+pub const MOVED_BACK: Goal = (
+    "a member has moved, and is back on the first storage class",
+    |_, world| !world.class && world.host(0).claim > 1 && world.meets_spec(false),
+);

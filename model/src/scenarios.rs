@@ -385,6 +385,41 @@ scenarios! {
 }
 
 scenarios! {
+    /// The storage class is changed.
+    STORAGE:
+
+    STORAGE_OF_ONE {
+        sizes: &[1],
+        replaces_dead: true,
+        prelude: &[Fault::Class],
+        budgets: &[(1, &[Class, Crash, Cut, StaleRoster])],
+        slow: &[Slow::DeadMember],
+        goals: &[RECOVERED, MOVED, MOVED_BACK],
+    }
+    STORAGE_OF_THREE {
+        replaces_dead: true,
+        prelude: &[Fault::Class],
+        budgets: &[(1, &[Class, PowerOff, Wipe])],
+        goals: &[RECOVERED, MOVED, MOVED_BACK],
+    }
+    STORAGE_WITH_OTHER_EDITS {
+        sizes: &[2, 1],
+        replaces_dead: true,
+        prelude: &[Fault::Class],
+        budgets: &[(1, &[Resize, Edit])],
+        goals: &[RECOVERED, MOVED, ROLLED_OUT],
+    }
+    STORAGE_DURING_A_RESTORE {
+        sizes: &[1],
+        replaces_dead: true,
+        restores: true,
+        prelude: &[Fault::Class],
+        budgets: &[(1, &[Restore])],
+        goals: &[RESTORED, MOVED],
+    }
+}
+
+scenarios! {
     /// The scenarios in which claims are deleted while their pods run. A drain of such a pod is
     /// also how a user replaces its member.
     DELETED_CLAIMS:

@@ -309,6 +309,7 @@ impl Run {
             | Fault::Write
             | Fault::Version(_)
             | Fault::Hibernate
+            | Fault::Class
             | Fault::Ask(_) => true,
         }
     }

@@ -56,6 +56,11 @@ fn deleted_claims_take_no_quorum_along() {
 }
 
 #[test]
+fn a_change_of_storage_ends_and_can_be_reverted() {
+    assert_safe(STORAGE);
+}
+
+#[test]
 fn a_fenced_move_has_one_writable_side_and_loses_no_write() {
     let (states, broken) = moving::check(Rules::STRICT);
     println!("a fenced move: {states} states");
@@ -167,6 +172,7 @@ fn check_for(guard: Guard) -> Check {
         SetAsideOnlyOwnCluster | SetAsideAwaitsPin => {
             Breaks(DataKept, RECREATION_WITH_FOREIGN_CLAIM)
         }
+        MoveAwaitsSpare | MoveAwaitsOthers => Breaks(DataKept, STORAGE_OF_THREE),
         DeleteOnlyIfOut => Breaks(DataKept, REPLACEMENT),
         DeleteAwaitsRoster => Breaks(DataKept, REPLACEMENT_UNDER_STALE_ROSTERS),
         RestartKeepsData | RestartCountsLearner => {

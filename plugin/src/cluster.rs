@@ -20,6 +20,7 @@ use crate::text::listed;
 pub const CLUSTERS: &str = "etcdclusters.etcdlauncher.io";
 pub const BACKUPS: &str = "etcdbackups.etcdlauncher.io";
 pub const SCHEDULES: &str = "etcdbackupschedules.etcdlauncher.io";
+pub const USERS: &str = "etcdusers.etcdlauncher.io";
 pub const RESTORES: &str = "etcdrestores.etcdlauncher.io";
 
 #[derive(Clone, Debug, clap::Args)]
@@ -209,6 +210,12 @@ impl Cluster {
 
     pub fn schedules(&self, kubectl: &Kubectl) -> Result<Vec<EtcdBackupSchedule>> {
         let mut all: Vec<EtcdBackupSchedule> = kubectl.list(&[SCHEDULES])?;
+        all.retain(|it| it.spec.cluster_name == self.name);
+        Ok(all)
+    }
+
+    pub fn users(&self, kubectl: &Kubectl) -> Result<Vec<api::EtcdUser>> {
+        let mut all: Vec<api::EtcdUser> = kubectl.list(&[USERS])?;
         all.retain(|it| it.spec.cluster_name == self.name);
         Ok(all)
     }

@@ -69,7 +69,7 @@ fn stage(cluster: &Cluster) -> Option<&str> {
 fn plan(cluster: &Cluster, new_overlap: Option<&Span>) -> Result<(Value, String)> {
     cluster.ensure_awake()?;
     let tls = &cluster.spec().tls;
-    let sides = [("client", tls.client.mode), ("peer", tls.peer.mode)];
+    let sides = [("client", tls.client.mode()), ("peer", tls.peer.mode())];
     let managed = sides.iter().filter(|(_, mode)| *mode == TlsMode::Managed);
     let managed: Vec<_> = managed.map(|(side, _)| format!("the {side} CA")).collect();
     ensure!(
@@ -90,7 +90,7 @@ fn plan(cluster: &Cluster, new_overlap: Option<&Span>) -> Result<(Value, String)
         managed.join(" and ")
     )];
     lines.extend(change::outage(cluster));
-    if tls.client.mode == TlsMode::Managed {
+    if tls.client.mode() == TlsMode::Managed {
         let secret = format!("the new Secret {}-client", cluster.name);
         lines.push(match new_overlap.cloned().unwrap_or(overlap(cluster)) {
             span if is_zero(&span) => format!("Clients are SHUT OUT until they load {secret}."),

@@ -77,6 +77,8 @@ fn names() -> Vec<Rule> {
         "storage.storageClassName",
         "tls.client.secretName",
         "tls.peer.secretName",
+        "tls.client.issuerRef.name",
+        "tls.peer.issuerRef.name",
         "auth.rootPasswordSecretRef.name",
     ];
     rules.extend(references.map(|field| object_name(&format!("spec.{field}"))));
@@ -165,15 +167,10 @@ fn storage() -> Vec<Rule> {
         ),
         rule(
             "spec.storage",
-            "has(self.storageClassName) == has(oldSelf.storageClassName) && (!has(self.storageClassName) || self.storageClassName == oldSelf.storageClassName)",
-            "storage.storageClassName is immutable",
-        ),
-        rule(
-            "spec.storage",
             format!(
-                "self.ephemeral && !(has(self.size) && has(oldSelf.size)) ? !has(self.size) : !{new}.isLessThan({old})"
+                "!self.ephemeral || !has(self.size) || has(oldSelf.size) && !{new}.isLessThan({old})"
             ),
-            "storage.size cannot be lowered: volumes only grow",
+            "storage.size cannot be lowered with storage.ephemeral",
         ),
         rule(
             "spec",
@@ -259,8 +256,8 @@ fn security() -> Vec<Rule> {
         ),
         rule(
             "spec.tls.client",
-            "self.mode == 'Managed' || !has(self.extraSANs) || size(self.extraSANs) == 0",
-            "tls.client.extraSANs can be set only with mode Managed",
+            "self.mode == 'Managed' || has(self.issuerRef) || !has(self.extraSANs) || size(self.extraSANs) == 0",
+            "tls.client.extraSANs can be set only with mode Managed, or with issuerRef",
         ),
         rule(
             "spec.auth.rootPasswordSecretRef.key",
@@ -269,15 +266,23 @@ fn security() -> Vec<Rule> {
         ),
     ];
     for side in ["client", "peer"] {
+        let (path, mode) = (format!("spec.tls.{side}"), |of| {
+            format!("(has({of}.issuerRef) ? 'Provided' : {of}.mode)")
+        });
         rules.push(rule(
-            &format!("spec.tls.{side}.mode"),
-            "self == oldSelf",
-            format!("tls.{side}.mode is immutable"),
+            &path,
+            format!("{} == {}", mode("self"), mode("oldSelf")),
+            format!("tls.{side}.mode is immutable, and issuerRef counts as Provided"),
         ));
         rules.push(rule(
-            &format!("spec.tls.{side}"),
-            "(self.mode == 'Provided') == has(self.secretName)",
+            &path,
+            "has(self.issuerRef) || (self.mode == 'Provided') == has(self.secretName)",
             format!("tls.{side}.secretName must be set with mode Provided, and only then"),
+        ));
+        rules.push(rule(
+            &path,
+            "!has(self.issuerRef) || self.mode != 'Disabled' && !has(self.secretName)",
+            format!("tls.{side}.issuerRef cannot be set with secretName, or with mode Disabled"),
         ));
     }
     rules

@@ -1,4 +1,4 @@
-//! Conditions, as all four resources have them.
+//! Conditions, as all our resources have them.
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};

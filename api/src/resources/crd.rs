@@ -4,14 +4,15 @@ use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 use super::rules::Rule;
-use super::{backup, cluster, restore, schedule};
+use super::{backup, cluster, restore, schedule, user};
 
-pub fn definitions() -> [Value; 4] {
+pub fn definitions() -> [Value; 5] {
     [
         cluster::definition(),
         backup::definition(),
         schedule::definition(),
         restore::definition(),
+        user::definition(),
     ]
 }
 

@@ -1,4 +1,4 @@
-//! Our four resources: their types, and the definitions generated from them.
+//! Our resources: their types, and the definitions generated from them.
 
 mod backup;
 mod cluster;
@@ -18,6 +18,7 @@ mod schedule;
 mod spec;
 mod status;
 mod store;
+mod user;
 mod version_rules;
 
 pub use backup::*;
@@ -25,9 +26,10 @@ pub use conditions::time;
 pub use duration::Span;
 pub use phase::Phase;
 pub use quantity::Quantity;
-pub use reasons::{BackupReason, Outlook, Reason, RestoreReason};
+pub use reasons::{BackupReason, Outlook, Reason, RestoreReason, UserReason};
 pub use restore::*;
 pub use schedule::*;
 pub use spec::*;
 pub use status::*;
 pub use store::{Addressing, Store};
+pub use user::*;

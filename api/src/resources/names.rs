@@ -11,6 +11,20 @@ pub const COMPONENT_LABEL: &str = "etcdlauncher.io/component";
 /// On a recorder whose claim only one node can mount, and on the pods that must therefore join it.
 pub const CLAIM_LABEL: &str = "etcdlauncher.io/claim";
 
+/// On the pod and the claim that are added while the members move to other volumes.
+pub const SPARE_LABEL: &str = "etcdlauncher.io/spare";
+/// On a namespace: the other namespace whose EtcdUsers may put Secrets into it.
+pub const ACCEPT_LABEL: &str = "etcdlauncher.io/accept-secrets-from";
+/// On an EtcdUser's Secret: that user, its cluster and their namespace. The Secret does not have
+/// [`CLUSTER_LABEL`], by which a cluster would take it for one of its own.
+pub const USER_LABEL: &str = "etcdlauncher.io/user";
+pub const USER_CLUSTER_LABEL: &str = "etcdlauncher.io/user-cluster";
+pub const USER_NAMESPACE_LABEL: &str = "etcdlauncher.io/user-namespace";
+
+/// On claims: the `class/size` that the spec asked for when they were made or last grown.
+pub const STORAGE: &str = "etcdlauncher.io/storage";
+/// On claims whose class has refused to expand them.
+pub const CANNOT_EXPAND: &str = "etcdlauncher.io/cannot-expand";
 /// On claims: the pinned cluster ID.
 pub const CLUSTER_ID: &str = "etcdlauncher.io/cluster-id";
 /// On claims, the etcd version that last ran there; on pods, the one that they were made for.

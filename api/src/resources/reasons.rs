@@ -68,14 +68,14 @@ reasons! {
     // A change is under way. The time counts from when its message last changed.
     minutes(2) => AwaitingDeletion Creating Starting ScalingUp ScalingDown RollingOut Recovering
         Configuring Downgrading Hibernating;
-    minutes(10) => GrowingVolumes ReplacingMember;
+    minutes(10) => GrowingVolumes MovingVolumes ReplacingMember;
     minutes(60) => Defragmenting AwaitingBackup Restoring;
     minutes(24 * 60) => AwaitingTurn;
     // It lasts for `tls.caOverlap`, and its restarts are rollouts.
     FINE => RotatingCA;
     // Something is wrong with the cluster, or with its certificates.
     NEEDS_PERSON => QuorumLost DataLost NoReports NameTaken VersionRefused RequestFailed Alarm
-        UnknownMember MemberUnhealthy ConfigRefused TemplateRefused CannotGrow UpkeepBlocked
+        UnknownMember MemberUnhealthy ConfigRefused TemplateRefused CannotGrow StorageRefused UpkeepBlocked
         RestoreFailed ClaimDeleted Copied Stalled InvalidSecret InvalidSAN
         UnknownFormat;
     // It would not get over the loss of a node or a zone.
@@ -117,6 +117,15 @@ reasons! {
         BackupFailed InvalidTime SourceRefused TemplateRefused SecretNotFound ClaimNotFound PodRefused PodWaiting;
     // It started, and failed.
     NEEDS_PERSON => DeliveryFailed PreparationFailed SeedLost Superseded OutcomeUnknown;
+}
+
+reasons! {
+    /// Of an EtcdUser. `docs/users.md` explains each.
+    UserReason:
+    FINE => Ready;
+    minutes(2) => Applying ClusterUnavailable RequestFailed;
+    NEEDS_PERSON => ClusterNotFound Paused AuthOff CannotSign NamespaceRefused SecretTaken NameTaken
+        OutdatedLauncher TooManyUsers;
 }
 
 #[cfg(test)]

@@ -83,7 +83,8 @@ pub struct EtcdClusterSpec {
     pub service_template: Option<Value>,
     /// Whether clients reach etcd through a relay in the launcher, which makes their requests wait
     /// while the leader changes, so that planned operations fail none. A launcherImage from before this
-    /// field does not start with it.
+    /// field does not start with it. Where auth.enabled is true and no client certificate is required,
+    /// pods have the relay in any case, unless launcherImage is set.
     pub client_gate: ClientGate,
     /// How long DNS caches keep a pod's old address. A rollout waits so that one member's name always
     /// works. 0s turns the wait off, which suits clients that use only the Service.
@@ -168,10 +169,11 @@ impl Default for Upkeep {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Storage {
-    /// The size of each volume, at least 256Mi. Unset: 8Gi, or no limit if ephemeral. It can
-    /// only grow.
+    /// The size of each volume, at least 256Mi. Unset: 8Gi, or no limit if ephemeral. If it is
+    /// lowered, or the class cannot expand volumes, the members move to new ones, one at a time.
     pub size: Option<Quantity>,
-    /// The claims' storage class. Unset: the default class. Immutable.
+    /// The claims' storage class. Unset: the default class. If it changes, the members move to new
+    /// volumes, one at a time.
     #[schemars(length(max = 253))]
     pub storage_class_name: Option<String>,
     /// Keep data in an emptyDir, which is lost with its pod. Needs a clusterSize of at least 3.
@@ -240,6 +242,8 @@ pub struct ClientTls {
     /// With Provided: a Secret with tls.crt, tls.key and ca.crt.
     #[schemars(length(max = 253))]
     pub secret_name: Option<String>,
+    /// Have cert-manager issue the certificate, from this issuer. The mode is then Provided.
+    pub issuer_ref: Option<IssuerRef>,
     /// Whether clients must show a certificate. Immutable.
     pub client_certificates: ClientCertificates,
     /// More DNS names or IP addresses for the server certificate.
@@ -257,6 +261,43 @@ pub struct PeerTls {
     /// With Provided: a Secret with tls.crt, tls.key and ca.crt.
     #[schemars(length(max = 253))]
     pub secret_name: Option<String>,
+    /// Have cert-manager issue the certificate, from this issuer. The mode is then Provided.
+    pub issuer_ref: Option<IssuerRef>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct IssuerRef {
+    /// The issuer's name.
+    #[schemars(length(max = 253))]
+    pub name: String,
+    /// Its kind, such as ClusterIssuer. Unset: Issuer.
+    #[schemars(length(max = 63))]
+    pub kind: Option<String>,
+    /// Its API group. Unset: cert-manager.io.
+    #[schemars(length(max = 253))]
+    pub group: Option<String>,
+}
+
+impl ClientTls {
+    pub fn mode(&self) -> TlsMode {
+        (self.issuer_ref.as_ref()).map_or(self.mode, |_| TlsMode::Provided)
+    }
+
+    /// Only then does etcd take a certificate's common name for the user.
+    pub fn requires_certificates(&self) -> bool {
+        self.mode != TlsMode::Disabled && self.client_certificates == ClientCertificates::Required
+    }
+
+    /// The controller makes the certificates with which clients log in.
+    pub fn has_managed_logins(&self) -> bool {
+        self.mode() == TlsMode::Managed && self.requires_certificates()
+    }
+}
+
+impl PeerTls {
+    pub fn mode(&self) -> TlsMode {
+        (self.issuer_ref.as_ref()).map_or(self.mode, |_| TlsMode::Provided)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

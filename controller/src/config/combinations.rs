@@ -9,7 +9,7 @@ use super::{QUOTA, Refusal, refuse};
 use api::duration::LONGEST_SECONDS;
 
 use super::value;
-use api::{ClientCertificates, EtcdClusterSpec, TlsMode};
+use api::{EtcdClusterSpec, TlsMode};
 
 /// The flags of 3.5 that are feature gates from 3.6 on.
 const GATE_FLAGS: [(&str, &str); 6] = [
@@ -228,7 +228,7 @@ fn protocols(given: &Given, spec: &EtcdClusterSpec, version: Version) -> Result<
         let mut suites = suites.split(',').filter(|suite| suite.starts_with(start));
         suites.any(|suite| parts.iter().any(|part| suite.contains(part)))
     };
-    let (client, peer) = (spec.tls.client.mode, spec.tls.peer.mode);
+    let (client, peer) = (spec.tls.client.mode(), spec.tls.peer.mode());
     let needs_http_2_suite = client != TlsMode::Disabled && version < Version::new(3, 7, 0);
     if needs_http_2_suite && !has("TLS_ECDHE_", &["AES_128_GCM"]) {
         let cause = "must have TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256 or TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256, which HTTP/2 requires";
@@ -253,10 +253,9 @@ fn protocols(given: &Given, spec: &EtcdClusterSpec, version: Version) -> Result<
 /// With these etcd starts, and then turns the members themselves away.
 fn certificates(given: &Given, spec: &EtcdClusterSpec) -> Result<(), Refusal> {
     let client = &spec.tls.client;
-    let checks_clients = client.mode != TlsMode::Disabled
-        && client.client_certificates == ClientCertificates::Required;
+    let checks_clients = client.requires_certificates();
     let hostnames = "client-cert-allowed-hostname";
-    if checks_clients && client.mode == TlsMode::Managed && given.0.contains_key(hostnames) {
+    if checks_clients && client.mode() == TlsMode::Managed && given.0.contains_key(hostnames) {
         let cause = "would shut out root's certificate, which has no host name; remove it";
         return refuse(hostnames, cause);
     }
@@ -264,7 +263,7 @@ fn certificates(given: &Given, spec: &EtcdClusterSpec) -> Result<(), Refusal> {
         spec.pod_template.is_some() || spec.image.is_some() || spec.image_repository.is_some();
     for (name, is_read) in [
         ("client-crl-file", checks_clients),
-        ("peer-crl-file", spec.tls.peer.mode != TlsMode::Disabled),
+        ("peer-crl-file", spec.tls.peer.mode() != TlsMode::Disabled),
     ] {
         if is_read && !may_have_files && given.text(name).is_some() {
             return refuse(

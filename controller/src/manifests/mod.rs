@@ -60,7 +60,7 @@ pub fn files(
 }
 
 /// Deleting a definition deletes every cluster, so Helm and Argo CD are told never to.
-fn definitions() -> [Value; 4] {
+fn definitions() -> [Value; 5] {
     crd::definitions().map(|mut definition| {
         definition["metadata"]["annotations"] = json!({
             "helm.sh/resource-policy": "keep",

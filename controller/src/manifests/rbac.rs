@@ -26,7 +26,8 @@ pub fn account(home: &str) -> [Value; 3] {
 
 /// Added to Kubernetes' own roles. Nobody may write status, which the controller believes.
 pub fn users() -> [Value; 2] {
-    let all = "etcdclusters etcdclusters/scale etcdbackups etcdbackupschedules etcdrestores";
+    let all =
+        "etcdclusters etcdclusters/scale etcdbackups etcdbackupschedules etcdrestores etcdusers";
     let role = |name: &str, into: &[&str], verbs| {
         let label = |it| {
             (
@@ -64,10 +65,9 @@ fn own_rules() -> Vec<Value> {
     let rendered = "get list watch create patch delete";
     let ours = |resources, verbs| rule("etcdlauncher.io", resources, verbs);
     let core = |resources, verbs| rule("", resources, verbs);
-    let statuses =
-        "etcdclusters/status etcdbackups/status etcdbackupschedules/status etcdrestores/status";
+    let statuses = "etcdclusters/status etcdbackups/status etcdbackupschedules/status etcdrestores/status etcdusers/status";
     vec![
-        ours("etcdclusters etcdbackupschedules", "list watch"),
+        ours("etcdclusters etcdbackupschedules etcdusers", "list watch"),
         ours("etcdbackups", rendered),
         ours("etcdrestores", "list watch patch"),
         ours(statuses, "update"),
@@ -82,6 +82,9 @@ fn own_rules() -> Vec<Value> {
         core("pods", "list watch create patch delete"),
         core("pods/eviction", "create"),
         core("events", "list create"),
+        // Whether it accepts a user's Secret. In a Role, this covers that Role's own namespace.
+        core("namespaces", "get"),
+        rule("cert-manager.io", "certificates", "get create patch delete"),
     ]
 }
 

@@ -1,6 +1,7 @@
 //! One cluster as a reconciliation sees it: the resource, its objects and its launchers' reports.
 
 mod causes;
+pub mod claims;
 mod recorded;
 mod reports;
 mod view;
@@ -9,7 +10,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use api::names::{API_VERSION, Names};
-use api::{DeletionPolicy, EtcdCluster, EtcdClusterSpec, EtcdClusterStatus};
+use api::{DeletionPolicy, EtcdCluster, EtcdClusterSpec, EtcdClusterStatus, TlsMode};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use membership::{MAX_SIZE, Ordinal};
@@ -18,8 +19,8 @@ use serde_json::{Value, json};
 pub use reports::Reports;
 pub use view::View;
 
-use crate::pods;
 use crate::runtime::causes::Cause;
+use crate::{pods, tls};
 
 pub struct Observed<'a> {
     pub names: &'a Names,
@@ -55,7 +56,22 @@ impl<'a> Observed<'a> {
         self.resource.metadata.uid.as_deref().unwrap_or_default()
     }
 
+    pub async fn fetch_reports(&self) -> Reports {
+        let credentials = (self.view.members_secret.as_deref()).and_then(tls::peer_credentials);
+        if credentials.is_none() && self.spec.tls.peer.mode != TlsMode::Disabled {
+            return Reports::default();
+        }
+        let addresses = (self.view.pods.iter())
+            .filter_map(|(ordinal, pod)| Some((*ordinal, *pods::addresses(pod).first()?)));
+        Reports::fetch(self.names, addresses.collect(), credentials, self.pin()).await
+    }
+
+    /// With the spare, while the members move to other volumes.
     pub fn wanted_size(&self) -> u8 {
+        self.with_storage(|it| it.size_with_spare(self.view.roster(), self.reports.list.as_ref()))
+    }
+
+    pub fn cluster_size(&self) -> u8 {
         u8::try_from(self.spec.cluster_size)
             .unwrap_or(MAX_SIZE)
             .clamp(1, MAX_SIZE)
@@ -77,11 +93,19 @@ impl<'a> Observed<'a> {
         pods::is_terminating(pod) || (self.deleted_pod.is_some() && self.deleted_pod == pod.uid())
     }
 
+    /// Whether the roster gives up this pod's member and claim.
+    pub fn is_evicted(&self, pod: Ordinal) -> bool {
+        (self.view.roster())
+            .is_some_and(|roster| roster.dead_members.iter().any(|it| it.pod == pod))
+    }
+
     /// The pods whose claim is being deleted, or is gone while they run.
     pub fn deleted_claims(&self) -> Vec<Ordinal> {
         let pods =
             (self.view.pods.iter()).filter(|(ordinal, pod)| match self.view.claims.get(ordinal) {
-                Some(claim) => claim.metadata.deletion_timestamp.is_some(),
+                Some(claim) => {
+                    claim.metadata.deletion_timestamp.is_some() && !claims::is_pending(claim)
+                }
                 None => !self.spec.storage.ephemeral && pods::has_run(pod),
             });
         pods.map(|(ordinal, _)| *ordinal).collect()

@@ -12,6 +12,7 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use membership::size::Workload;
+use membership::users::{self, Users};
 use membership::{ClusterId, Hints, Ordinal, Roster, Version};
 
 use crate::pods;
@@ -144,6 +145,10 @@ impl View {
             .as_ref()?
             .get(key)
             .map(String::as_str)
+    }
+
+    pub fn users(&self) -> Option<Users> {
+        Users::parse(self.roster_file(users::FILE)?.as_bytes()).ok()
     }
 
     pub fn workload(&self) -> Option<Workload> {

@@ -1,4 +1,5 @@
-//! Finds the pods whose node is dead, and carries out the rule for dead members.
+//! Finds the pods whose node is dead, and carries out the rule that replaces those, and the members
+//! on outdated volumes.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -96,14 +97,17 @@ pub async fn replace(
     let (slots, under_way) = (&scope.context.dead_members, !roster.dead_members.is_empty());
     let has_slot =
         (under_way || !outages.is_empty()) && slots.take(cluster.uid(), under_way, Instant::now());
-    let step = Rules::STRICT.dead_member(&Observation {
-        roster,
-        timeout: cluster.spec.dead_member_timeout.duration(),
-        placements: &placements.collect(),
-        pods: &cluster.reports.pods,
-        list: cluster.reports.list.as_ref(),
-        quorum_for,
-        has_slot,
+    let step = cluster.with_storage(|storage| {
+        Rules::STRICT.dead_member(&Observation {
+            roster,
+            timeout: cluster.spec.dead_member_timeout.duration(),
+            placements: &placements.collect(),
+            storage,
+            pods: &cluster.reports.pods,
+            list: cluster.reports.list.as_ref(),
+            quorum_for,
+            has_slot,
+        })
     });
     if !under_way && step.is_err() {
         slots.release(cluster.uid());
@@ -124,7 +128,8 @@ pub async fn replace(
             pod,
             change,
         }) => {
-            let event = event(change, &scope.names.pod(pod));
+            let moves = cluster.members_to_move().is_some() && !found.outages.contains_key(&pod);
+            let event = event(change, &scope.names.pod(pod), moves);
             if roster::write(scope, cluster, &roster, out).await {
                 out.announce(event.clone());
             }
@@ -185,8 +190,8 @@ async fn outage(
     placement::of_volume(&volume.spec?.node_affinity?.required?, nodes)
 }
 
-/// The claim goes first, so that the pod's successor cannot take it up. The pod is forced,
-/// because its kubelet will never confirm.
+/// The claim goes first, so that the pod's successor cannot take it up. A pod that does not answer is
+/// forced, because its kubelet may never confirm.
 async fn delete_claim_and_pod(
     scope: Scope<'_>,
     cluster: &Observed<'_>,
@@ -201,14 +206,27 @@ async fn delete_claim_and_pod(
             return;
         }
     }
-    if let Some(pod) = (view.pods.get(&ordinal)).filter(|it| pods::node(it).is_some()) {
+    let force = !cluster.reports.pods.contains_key(&ordinal);
+    let is_due = |pod: &Pod| pods::node(pod).is_some() && (force || !pods::is_terminating(pod));
+    if let Some(pod) = (view.pods.get(&ordinal)).filter(|it| is_due(it)) {
         let (name, uid) = (pod.name_any(), pod.uid().unwrap_or_default());
-        out.check_write(scope.calls.delete::<Pod>(&name, &uid, true).await);
+        out.check_write(scope.calls.delete::<Pod>(&name, &uid, force).await);
     }
 }
 
-fn event(change: Change, pod: &str) -> Event {
+/// `moves`: the cause is its volume, and not its node.
+fn event(change: Change, pod: &str, moves: bool) -> Event {
     match change {
+        Change::Ordered if moves => Event::normal(
+            "MovingVolume",
+            format!("moving {pod} to a new volume, as storage asks"),
+        ),
+        Change::MarkedOut if moves => Event::normal(
+            "ClaimRemoved",
+            format!(
+                "the member of {pod} has left, and all others are healthy voters; deleting its claim and its pod"
+            ),
+        ),
         Change::Ordered => Event::warning(
             "Evicting",
             format!("evicting {pod}, whose node has been down for deadMemberTimeout"),

@@ -8,21 +8,22 @@ mod pace;
 mod refresh;
 mod rollout;
 mod size;
+mod spare;
 mod storage;
 mod template;
 
 use std::time::{Duration, Instant};
 
-use api::{DeletionPolicy, EtcdCluster, EtcdClusterStatus, Reason, TlsMode};
+use api::{DeletionPolicy, EtcdCluster, EtcdClusterStatus, Reason};
 use membership::SEED;
 use transport::log::Repeats;
 
-use crate::observed::{Observed, Reports, View};
+use crate::observed::{Observed, View};
 use crate::runtime::concurrency::Permit;
 use crate::runtime::metrics::Kind;
 use crate::runtime::{Note, Outcome, Scope};
 use crate::status::{self, Findings};
-use crate::{backups, pods, restores, roster, tls};
+use crate::{backups, restores, roster};
 
 /// What is carried from one reconciliation to the next. Losing it only delays a step.
 #[derive(Default)]
@@ -99,7 +100,7 @@ async fn steps(
         roster::publish_addresses(scope, cluster, out).await;
         found.files_behind = refresh::pods(scope, cluster, &mut memory.files, out).await;
     }
-    cluster.reports = permit.await_pods(fetch_reports(cluster)).await;
+    cluster.reports = permit.await_pods(cluster.fetch_reports()).await;
     let certificates = objects::certificates(scope, cluster, out).await;
     let pods_may_start = certificates.as_ref().is_some_and(|it| it.pods_may_start);
     if let Some(certificates) = certificates {
@@ -149,6 +150,7 @@ async fn steps(
     }
     if !spec.hibernate {
         found.growth = storage::grow(scope, cluster, found.size, &mut memory.growth, out).await;
+        spare::tend(scope, cluster, found.size, out).await;
     }
     found
 }
@@ -157,22 +159,6 @@ async fn steps(
 fn stand_by(scope: Scope<'_>, cluster: &Observed<'_>, memory: &mut Memory) {
     scope.context.release(cluster.uid());
     memory.dead_members.forget_quorum();
-}
-
-async fn fetch_reports(cluster: &Observed<'_>) -> Reports {
-    let credentials = (cluster.view.members_secret.as_deref()).and_then(tls::peer_credentials);
-    if credentials.is_none() && cluster.spec.tls.peer.mode != TlsMode::Disabled {
-        return Reports::default();
-    }
-    let addresses = (cluster.view.pods.iter())
-        .filter_map(|(ordinal, pod)| Some((*ordinal, *pods::addresses(pod).first()?)));
-    Reports::fetch(
-        cluster.names,
-        addresses.collect(),
-        credentials,
-        cluster.pin(),
-    )
-    .await
 }
 
 /// Also publishes the events. Returns the time until the next reconciliation.

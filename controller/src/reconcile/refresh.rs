@@ -42,7 +42,7 @@ fn next(
     (behind && due).then(|| format!("{content}-{}", attempt.saturating_add(1)))
 }
 
-/// Returns whether a pod has yet to mount the current roster, hints or certificates.
+/// Returns whether a pod has yet to mount the current roster, hints, users or certificates.
 pub async fn pods(
     scope: Scope<'_>,
     cluster: &mut Observed<'_>,
@@ -53,7 +53,12 @@ pub async fn pods(
         return false;
     };
     let hints = cluster.view.roster_file(HINTS_KEY).unwrap_or_default();
-    let content = transport::digest([roster, hints, &tls.tag].concat().as_bytes());
+    let users = cluster.view.users().map(|it| it.generation);
+    let content = transport::digest(
+        [roster, hints, &tls.tag, &users.unwrap_or(0).to_string()]
+            .concat()
+            .as_bytes(),
+    );
     let (roster, hints) = (cluster.view.roster(), transport::digest(hints.as_bytes()));
     let Reports { pods, details, .. } = &cluster.reports;
     let files_behind = |pod: Ordinal| {
@@ -61,6 +66,7 @@ pub async fn pods(
             let rosters = report.roster.as_ref().zip(roster);
             !rosters.is_some_and(|(mounted, written)| mounted.matches(written))
                 || details.hints.as_ref() != Some(&hints)
+                || details.users.as_ref().is_some_and(|it| it.mounted != users)
                 || tls.needs_nudge(&details.tls)
         })
     };

@@ -99,9 +99,8 @@ pub async fn roll_out(
 /// for them. A pod that is on its way out, by a dead member's replacement or by hand, needs no advice.
 pub fn name_deleted_claims(cluster: &Observed<'_>, held: Option<&str>, out: &mut Outcome) {
     let (view, names, mut deleted) = (&cluster.view, cluster.names, cluster.deleted_claims());
-    let dead_members = view.roster().map_or(&[][..], |it| &it.dead_members);
     deleted.retain(|ordinal| {
-        !dead_members.iter().any(|it| it.pod == *ordinal)
+        !cluster.is_evicted(*ordinal)
             && !(view.pods.get(ordinal)).is_some_and(|it| cluster.is_leaving(it))
     });
     let (Some(first), false) = (deleted.first(), out.has(Reason::ClaimDeleted)) else {
@@ -149,7 +148,7 @@ fn facts(
         stranded: input.outages.contains_key(&ordinal),
         outdated: input.wanted_pods.outdates(pod) || old_trust || needs_launcher,
         is_new_to_dns: until_known_to_dns(cluster, pod, now).is_some(),
-        terminating: leaving,
+        terminating: leaving || cluster.is_evicted(ordinal),
         ready: !leaving && pods::is_ready(pod),
         has_run: pods::has_run(pod) || reports.pods.contains_key(&ordinal),
     }

@@ -34,7 +34,7 @@ pub async fn resize(
                 defragment: spec.upkeep.defragment,
                 clear_no_space: spec.upkeep.clear_no_space,
             },
-            volume_bytes: render::volume_bytes(spec),
+            volume_bytes: cluster.volume_bytes(),
             workload: cluster.view.workload(),
             roster: cluster.view.roster(),
             claims: cluster.view.claimed(),
@@ -58,7 +58,7 @@ pub async fn resize(
             }
             Ok(Step::WriteRoster(new)) => {
                 let done = roster::write(scope, cluster, &new, out).await;
-                if done && old_size != Some(new.size) {
+                if done && old_size != Some(new.size) && cluster.members_to_move().is_none() {
                     announce(old_size, new.size, out);
                 }
                 done

@@ -1,6 +1,6 @@
-//! Grows the volumes to `storage.size`, and restarts no pod for it.
+//! Grows the volumes to `storage.size`, with no restart, and has new claims made as `storage` asks.
 //!
-//! A StatefulSet's claim template cannot be edited. So that later claims get the new size too, the
+//! A StatefulSet's claim template cannot be edited. So to change it, the
 //! StatefulSet is deleted without its pods and made again. After a crash in between, the size rule
 //! makes it.
 
@@ -8,19 +8,21 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::ResourceExt;
 use membership::size;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::observed::Observed;
-use crate::render;
+use crate::observed::{Observed, claims};
 use crate::runtime::calls::Error;
 use crate::runtime::{Event, Note, Outcome, Scope};
 use crate::status::Growth;
+use crate::{pods, render};
+use api::names::{CANNOT_EXPAND, STORAGE};
 use api::{Quantity, Reason};
 
-const REQUEST: &str = "/spec/resources/requests/storage";
-const TEMPLATE_REQUEST: &str = "/spec/volumeClaimTemplates/0/spec/resources/requests/storage";
+/// From Kubernetes' admission plugin PersistentVolumeClaimResize. A quota refuses with the same code.
+const NOT_EXPANDABLE: &str = "must support resize";
 const RETRY_REFUSAL: Duration = Duration::from_secs(10);
 /// After this the StatefulSet counts as stuck in deletion, which status then says.
 const ORPHANING: Duration = Duration::from_secs(30);
@@ -32,10 +34,6 @@ pub struct Memory {
     orphaned: Option<(Instant, Arc<StatefulSet>)>,
 }
 
-fn bytes_at(object: &Value, path: &str) -> Option<u64> {
-    Quantity::Text(object.pointer(path)?.as_str()?.into()).bytes()
-}
-
 /// `members` is what the size rule waits for.
 pub async fn grow(
     scope: Scope<'_>,
@@ -44,70 +42,110 @@ pub async fn grow(
     memory: &mut Memory,
     out: &mut Outcome,
 ) -> Growth {
-    let (size, mut growth) = (render::claim_size(cluster.spec), Growth::default());
-    let Some(wanted) = size.bytes().filter(|_| !cluster.spec.storage.ephemeral) else {
+    let (spec, mut growth) = (cluster.spec, Growth::default());
+    if spec.storage.ephemeral {
         return growth;
-    };
-    let is_short = |object: &Value, path| bytes_at(object, path).is_some_and(|it| it < wanted);
+    }
+    let is_pending =
+        cluster.members_to_move().is_some_and(|it| it > 0) || !cluster.is_storage_accepted();
+    if let Some(refusal) = cluster.storage_refusal().filter(|_| is_pending) {
+        out.problem(
+            Reason::StorageRefused,
+            format!("the volumes stay as they are: {refusal}"),
+        );
+    }
+    let size = render::claim_size(spec);
+    if cluster.claim_template().is_some() && !cluster.has_claim_template() {
+        growth.wait = Some(format!("giving the StatefulSet claims of {size}"));
+        if members.is_some() && cluster.is_storage_accepted() && !out.conflict {
+            orphan(scope, cluster, memory, out).await;
+        }
+        return growth;
+    }
     memory
         .refusal
         .take_if(|(at, _)| at.elapsed() > RETRY_REFUSAL);
+    let may_ask = memory.refusal.is_none();
     // One that a shrink left behind grows when it is used again.
     let in_use = cluster.view.claims.iter().filter(|(pod, claim)| {
         cluster.view.pods.contains_key(pod) && claim.metadata.deletion_timestamp.is_none()
     });
-    for (_, claim) in in_use {
-        let (name, live) = (claim.name_any(), json!(**claim));
-        if live["status"]["phase"] != "Bound" {
-            continue;
-        }
-        if is_short(&live, REQUEST) && !request(scope, &name, &live, &size, memory, out).await {
-            growth.refusal = memory.refusal.as_ref().map(|(_, note)| note.clone());
-            continue;
-        }
-        if is_short(&live, "/status/capacity/storage") {
-            growth.wait.get_or_insert_with(|| {
-                format!("waiting for the volume of {name} to grow to {size}")
-            });
-        }
-    }
-    if is_short(
-        &json!(cluster.view.stateful_set.as_deref()),
-        TEMPLATE_REQUEST,
-    ) {
-        let wait = format!("giving the StatefulSet claims of {size}");
-        growth.wait.get_or_insert(wait);
-        if let Some(set) = &cluster.view.stateful_set
-            && members == Some(size::Wait::Settled)
-            && !out.conflict
-            && out.check_write(scope.calls.orphan(&**set).await)
+    for (_, claim) in
+        in_use.filter(|(_, it)| pods::is_bound(it) && !claims::is_of_another_kind(it, spec))
+    {
+        if claims::is_short(claim, spec)
+            && !(may_ask && request(scope, claim, &size, memory, out).await)
         {
-            memory.orphaned = Some((Instant::now(), set.clone()));
+            if !claims::is_outdated(claim, spec) && !out.wrote {
+                growth.refusal = memory.refusal.as_ref().map(|(_, note)| note.clone());
+            }
+            continue;
+        }
+        let capacity = (claim.status.as_ref()).and_then(|it| it.capacity.as_ref()?.get("storage"));
+        if capacity.is_some_and(|it| Quantity::Text(it.0.clone()).bytes() < size.bytes()) {
+            let wait = format!(
+                "waiting for the volume of {} to grow to {size}",
+                claim.name_any()
+            );
+            growth.wait.get_or_insert(wait);
         }
     }
     growth
 }
 
+/// The claims of an earlier release first learn what was asked of them, which only the template knows.
+async fn orphan(scope: Scope<'_>, cluster: &Observed<'_>, memory: &mut Memory, out: &mut Outcome) {
+    let Some((set, template)) = (cluster.view.stateful_set.as_ref()).zip(cluster.claim_template())
+    else {
+        return;
+    };
+    let asked = render::asked_storage(
+        claims::class(template),
+        claims::request(template).unwrap_or_default(),
+    );
+    for claim in (cluster.view.claims.values()).filter(|it| !it.annotations().contains_key(STORAGE))
+    {
+        let patch = json!({"metadata": {"uid": claim.uid(), "annotations": {STORAGE: asked}}});
+        if !out.check_write(
+            scope
+                .calls
+                .patch(&scope.cache.claims, &claim.name_any(), patch)
+                .await,
+        ) {
+            return;
+        }
+    }
+    if out.check_write(scope.calls.orphan(&**set).await) {
+        memory.orphaned = Some((Instant::now(), set.clone()));
+    }
+}
+
 /// Returns whether the claim now asks for `size`.
 async fn request(
     scope: Scope<'_>,
-    name: &str,
-    live: &Value,
+    claim: &PersistentVolumeClaim,
     size: &Quantity,
     memory: &mut Memory,
     out: &mut Outcome,
 ) -> bool {
-    if memory.refusal.is_some() {
-        return false;
-    }
+    let (name, store, marks) = (claim.name_any(), &scope.cache.claims, claim.annotations());
+    let class = (marks.get(STORAGE)).and_then(|it| Some(it.split_once('/')?.0));
+    let asked = class.map(|class| render::asked_storage(Some(class), size));
     let patch = json!({
-        "metadata": {"resourceVersion": live["metadata"]["resourceVersion"]},
+        "metadata": {"resourceVersion": claim.resource_version(), "annotations": {STORAGE: asked, CANNOT_EXPAND: null}},
         "spec": {"resources": {"requests": {"storage": size.to_string()}}},
     });
-    match scope.calls.patch(&scope.cache.claims, name, patch).await {
+    match scope.calls.patch(store, &name, patch).await {
         Err(Error::Rejected { cause, .. }) => {
+            if cause.contains(NOT_EXPANDABLE)
+                && class.is_some()
+                && !marks.contains_key(CANNOT_EXPAND)
+            {
+                let mark = json!({"metadata": {"uid": claim.uid(), "annotations": {CANNOT_EXPAND: "true"}}});
+                out.check_write(scope.calls.patch(store, &name, mark).await);
+            }
             let message = format!(
-                "{name} cannot grow to {size}: {cause}; allow expansion in its storage class, or replace the members' volumes one at a time"
+                "{name} cannot grow to {size}: {cause}; lift what refuses it, or replace the members one at a time with `kubectl etcd replace`"
             );
             memory.refusal = Some((Instant::now(), Note::new(Reason::CannotGrow, message)));
             false
@@ -155,9 +193,8 @@ pub async fn put_back(
             },
             "spec": old.spec,
         });
-        if let Some(request) = set.pointer_mut(TEMPLATE_REQUEST) {
-            *request = render::claim_size(cluster.spec).to_string().into();
-        }
+        set["spec"]["volumeClaimTemplates"] =
+            json!([render::claim_template(scope.names, cluster.spec)]);
         let created = scope.calls.create(&scope.cache.stateful_sets, set).await;
         out.check(created);
     }

@@ -10,7 +10,7 @@ use transport::{CLIENT_PORT, ETCD_METRICS_PORT, PEER_PORT, PROBE_PORT, REPORT_PO
 pub use pod::Template;
 pub use wanted_pods::WantedPods;
 
-use api::names::{CLUSTER_LABEL, COMPONENT_LABEL, Names, ROSTER_TAG, TEMPLATE};
+use api::names::{CLUSTER_LABEL, COMPONENT_LABEL, Names, ROSTER_TAG, STORAGE, TEMPLATE};
 use api::pods::wiring;
 use api::{DeletionPolicy, EtcdClusterSpec, Quantity};
 
@@ -177,10 +177,16 @@ pub fn volume_bytes(spec: &EtcdClusterSpec) -> Option<u64> {
     claim_size(spec).bytes().filter(|_| !is_unlimited)
 }
 
-fn claim_template(names: &Names, spec: &EtcdClusterSpec) -> Value {
+/// The value of the annotation [`STORAGE`].
+pub fn asked_storage(class: Option<&str>, size: impl std::fmt::Display) -> String {
+    format!("{}/{size}", class.unwrap_or_default())
+}
+
+pub fn claim_template(names: &Names, spec: &EtcdClusterSpec) -> Value {
     let size = claim_size(spec).to_string();
+    let asked = asked_storage(spec.storage.storage_class_name.as_deref(), &size);
     json!({
-        "metadata": {"name": "data", "labels": member_labels(names)},
+        "metadata": {"name": "data", "labels": member_labels(names), "annotations": {STORAGE: asked}},
         "spec": {
             "accessModes": ["ReadWriteOnce"],
             "storageClassName": spec.storage.storage_class_name,

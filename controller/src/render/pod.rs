@@ -5,7 +5,9 @@ use serde_json::{Value, json};
 
 use super::{HINTS_KEY, PORTS, ROSTER_KEY, WantedPods, member_labels};
 use crate::tls::pod_needs;
-use api::names::{ASSIGNED_IDS, LAUNCHER_IMAGE, Names, RESTARTED_AT, SETTINGS, VERSION};
+use api::names::{
+    ASSIGNED_IDS, LAUNCHER_IMAGE, Names, RESTARTED_AT, SETTINGS, SPARE_LABEL, VERSION,
+};
 use api::pods::{locked_container, locked_pod, wiring};
 use api::{Amounts, ClientGate, EtcdClusterSpec, Quantity};
 
@@ -37,6 +39,17 @@ impl Template<'_> {
         self.spec.client_gate == ClientGate::Enabled
     }
 
+    /// Only the gate can have clients log in again after a change of users. A launcher that the user
+    /// has named may be too old for it.
+    fn needs_gate(&self) -> bool {
+        let spec = self.spec;
+        spec.auth
+            .as_ref()
+            .is_some_and(|it| it.enabled == Some(true))
+            && !spec.tls.client.requires_certificates()
+            && spec.launcher_image.is_none()
+    }
+
     /// Covers the user's settings and not the rendered pod, so that a controller that renders
     /// them differently restarts nothing.
     fn settings(&self) -> String {
@@ -46,9 +59,9 @@ impl Template<'_> {
             .iter()
             .any(|var| var.value_from.is_some());
         let modes = (
-            spec.tls.client.mode,
+            spec.tls.client.mode(),
             spec.tls.client.client_certificates,
-            spec.tls.peer.mode,
+            spec.tls.peer.mode(),
         );
         let mut settings = json!([
             self.image,
@@ -135,7 +148,7 @@ impl Template<'_> {
             format!("--etcd-version={}", self.version),
         ];
         args.extend(tls.flags);
-        args.extend(self.has_gate().then(|| "--client-gate".into()));
+        args.extend((self.has_gate() || self.needs_gate()).then(|| "--client-gate".into()));
         if !self.flags.is_empty() {
             args.push("--".into());
             args.extend(self.flags.iter().cloned());
@@ -149,10 +162,15 @@ impl Template<'_> {
                 "failureThreshold": 3,
             })
         };
+        // A member that moves to a new volume is to stay where it was, even beside the spare.
+        let others = json!({
+            "matchLabels": member_labels(names),
+            "matchExpressions": [{"key": SPARE_LABEL, "operator": "DoesNotExist"}],
+        });
         let apart = |weight, topology| {
             json!({
                 "weight": weight,
-                "podAffinityTerm": {"topologyKey": topology, "labelSelector": {"matchLabels": member_labels(names)}},
+                "podAffinityTerm": {"topologyKey": topology, "labelSelector": others},
             })
         };
         let install = json!({
@@ -166,7 +184,7 @@ impl Template<'_> {
             "terminationMessagePolicy": "FallbackToLogsOnError",
             "volumeMounts": [{"name": "launcher", "mountPath": "/launcher"}],
         });
-        let etcd = json!({
+        let mut etcd = json!({
             "name": "etcd",
             "image": self.image,
             "imagePullPolicy": "IfNotPresent",
@@ -187,6 +205,13 @@ impl Template<'_> {
                 tls.mount,
             ],
         });
+        if let Some(mounts) = etcd["volumeMounts"]
+            .as_array_mut()
+            .filter(|_| !spec.tls.client.has_managed_logins())
+        {
+            // The first directory on the PATH gets an etcdctl that logs in as root.
+            mounts.push(json!({"name": "launcher", "mountPath": "/usr/local/sbin", "subPath": "bin", "readOnly": true}));
+        }
         json!({
             "metadata": {"labels": labels, "annotations": annotations},
             "spec": {

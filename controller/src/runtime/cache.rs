@@ -20,8 +20,8 @@ use tokio::sync::oneshot;
 use super::store::{Key, Store, cluster_of};
 use super::stored::Stored;
 use super::watch::{Change, follow};
-use api::names::CLUSTER_LABEL;
-use api::{EtcdBackup, EtcdBackupSchedule, EtcdCluster, EtcdRestore};
+use api::names::{CLUSTER_LABEL, USER_CLUSTER_LABEL};
+use api::{EtcdBackup, EtcdBackupSchedule, EtcdCluster, EtcdRestore, EtcdUser};
 
 /// A namespaced kind that we read and write.
 pub trait Kind: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Data {}
@@ -33,10 +33,13 @@ impl<K: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static> Da
 /// The objects of one namespace, or of all.
 #[derive(Default)]
 pub struct Cache {
+    namespace: Option<String>,
     pub clusters: Arc<Store<DeserializeGuard<EtcdCluster>>>,
     pub backups: Arc<Store<DeserializeGuard<EtcdBackup>>>,
     pub schedules: Arc<Store<DeserializeGuard<EtcdBackupSchedule>>>,
     pub restores: Arc<Store<DeserializeGuard<EtcdRestore>>>,
+    pub users: Arc<Store<DeserializeGuard<EtcdUser>>>,
+    pub user_secrets: Arc<Store<Secret>>,
     pub jobs: Arc<Store<Job>>,
     pub deployments: Arc<Store<Deployment>>,
     pub stateful_sets: Arc<Store<StatefulSet>>,
@@ -74,7 +77,10 @@ impl Cache {
         namespace: Option<&str>,
         wake: UnboundedSender<Key>,
     ) -> Cache {
-        let cache = Cache::default();
+        let cache = Cache {
+            namespace: namespace.map(String::from),
+            ..Cache::default()
+        };
         let watches = Watches {
             client,
             namespace,
@@ -86,6 +92,8 @@ impl Cache {
             watches.add(&cache.backups, all()),
             watches.add(&cache.schedules, all()),
             watches.add(&cache.restores, all()),
+            watches.add(&cache.users, all()),
+            watches.add(&cache.user_secrets, all().labels(USER_CLUSTER_LABEL)),
             watches.add(&cache.jobs, ours()),
             watches.add(&cache.deployments, ours()),
             watches.add(&cache.stateful_sets, ours()),
@@ -107,7 +115,12 @@ impl Cache {
         }
         (of(&self.clusters).chain(of(&self.backups)))
             .chain(of(&self.schedules).chain(of(&self.restores)))
+            .chain(of(&self.users).chain(of(&self.user_secrets)))
             .collect()
+    }
+
+    pub fn serves(&self, namespace: &str) -> bool {
+        self.namespace.as_ref().is_none_or(|it| it == namespace)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Event, PersistentVolume, Pod};
+use k8s_openapi::api::core::v1::{Event, Namespace, PersistentVolume, Pod};
 use kube::api::{
     DeleteParams, EvictParams, ListParams, Patch, PatchParams, PostParams, Preconditions,
 };
@@ -265,7 +265,16 @@ impl Calls<'_> {
 
     /// Deletes this revision of an object, and leaves what it owns.
     pub async fn orphan<K: Kind>(self, object: &K) -> Result<(), Error> {
-        let params = DeleteParams::orphan().preconditions(Preconditions {
+        self.delete_revision(object, DeleteParams::orphan()).await
+    }
+
+    pub async fn delete_unchanged<K: Kind>(self, object: &K) -> Result<(), Error> {
+        self.delete_revision(object, DeleteParams::background())
+            .await
+    }
+
+    async fn delete_revision<K: Kind>(self, object: &K, params: DeleteParams) -> Result<(), Error> {
+        let params = params.preconditions(Preconditions {
             uid: object.uid(),
             resource_version: object.resource_version(),
         });
@@ -311,6 +320,11 @@ impl Calls<'_> {
         };
         let (api, doing) = (self.api::<Pod>(), format!("evicting pod {name}"));
         call(doing, api.evict(name, &params)).await.map(drop)
+    }
+
+    pub async fn namespace(self, name: &str) -> Result<Option<Namespace>, Error> {
+        let doing = format!("reading the namespace {name}");
+        call(doing, Api::all(self.client.clone()).get_opt(name)).await
     }
 
     pub async fn volume(self, name: &str) -> Result<Option<PersistentVolume>, Error> {

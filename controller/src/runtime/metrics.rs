@@ -23,9 +23,12 @@ type Labels = Vec<(&'static str, String)>;
 pub enum Kind {
     Cluster,
     Backups,
+    Users,
 }
 
 impl Kind {
+    pub const ALL: [Kind; 3] = [Kind::Cluster, Kind::Backups, Kind::Users];
+
     fn labels(self) -> Labels {
         vec![("kind", format!("{self:?}").to_lowercase())]
     }
@@ -47,7 +50,7 @@ impl Default for Metrics {
             }),
         };
         // A series that begins at 1 would show no increase.
-        for labels in [Kind::Cluster, Kind::Backups].map(Kind::labels) {
+        for labels in Kind::ALL.map(Kind::labels) {
             drop(metrics.passes.get_or_create(&labels));
             drop(metrics.errors.get_or_create(&labels));
             drop(metrics.durations.get_or_create(&labels));

@@ -25,8 +25,8 @@ struct Inner<K: Stored> {
 
 pub struct Listing<K: Stored> {
     objects: BTreeMap<Key, (u64, K::Form)>,
-    /// Of an indexed kind: each object's cluster, then its name.
-    by_cluster: BTreeSet<(Key, String)>,
+    /// Of an indexed kind: each object's cluster, then its own key.
+    by_cluster: BTreeSet<(Key, Key)>,
 }
 
 impl<K: Stored> Default for Store<K> {
@@ -53,10 +53,7 @@ fn key(object: &impl Resource) -> Key {
 }
 
 pub fn cluster_of(object: &impl Stored) -> Option<Key> {
-    Some((
-        object.namespace().unwrap_or_default(),
-        object.cluster()?.into(),
-    ))
+    Some((object.home().unwrap_or_default(), object.cluster()?.into()))
 }
 
 /// Where resource versions are no numbers, all compare equal, and only the watch counts.
@@ -72,7 +69,7 @@ impl<K: Stored> Listing<K> {
         let key = key(&**object);
         self.remove(&key);
         if K::INDEXED {
-            let entry = cluster_of(&**object).map(|cluster| (cluster, key.1.clone()));
+            let entry = cluster_of(&**object).map(|cluster| (cluster, key.clone()));
             self.by_cluster.extend(entry);
         }
         self.objects
@@ -84,13 +81,13 @@ impl<K: Stored> Listing<K> {
             && K::INDEXED
             && let Some(cluster) = cluster_of(&*form.object())
         {
-            self.by_cluster.remove(&(cluster, key.1.clone()));
+            self.by_cluster.remove(&(cluster, key.clone()));
         }
     }
 
-    fn names_in(&self, cluster: Key) -> impl Iterator<Item = &String> {
+    fn names_in(&self, cluster: Key) -> impl Iterator<Item = &Key> {
         const { assert!(K::INDEXED) };
-        (self.by_cluster.range((cluster.clone(), String::new())..))
+        (self.by_cluster.range((cluster.clone(), Key::default())..))
             .map_while(move |(owner, name)| (*owner == cluster).then_some(name))
     }
 
@@ -155,7 +152,7 @@ impl<K: Stored> Store<K> {
     pub fn of_cluster(&self, namespace: &str, cluster: &str) -> Vec<Arc<K>> {
         self.read(|listing| {
             (listing.names_in((namespace.into(), cluster.into())))
-                .filter_map(|name| listing.objects.get(&(namespace.into(), name.clone())))
+                .filter_map(|key| listing.objects.get(key))
                 .map(|(_, form)| form.clone())
                 .collect()
         })

@@ -16,13 +16,18 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use zstd::bulk::{Compressor, Decompressor};
 
-use api::names::{CLUSTER_LABEL, COMPONENT_LABEL};
-use api::{EtcdBackup, EtcdBackupSchedule, EtcdCluster, EtcdRestore};
+use api::names::{CLUSTER_LABEL, COMPONENT_LABEL, USER_CLUSTER_LABEL, USER_NAMESPACE_LABEL};
+use api::{EtcdBackup, EtcdBackupSchedule, EtcdCluster, EtcdRestore, EtcdUser};
 
 pub trait Stored: Resource<DynamicType = ()> + Send + Sync + Sized + 'static {
     type Form: Form<Self>;
 
-    /// The cluster that it belongs or refers to, in its own namespace.
+    /// The namespace of its cluster.
+    fn home(&self) -> Option<String> {
+        self.namespace()
+    }
+
+    /// The cluster that it belongs or refers to.
     fn cluster(&self) -> Option<&str> {
         self.labels().get(CLUSTER_LABEL).map(String::as_str)
     }
@@ -95,10 +100,24 @@ packed!(
     StatefulSet,
     Service,
     ConfigMap,
-    Secret,
     PodDisruptionBudget,
     PersistentVolumeClaim
 );
+
+/// That of an EtcdUser can be in any namespace.
+impl Stored for Secret {
+    type Form = Packed;
+    const INDEXED: bool = true;
+
+    fn home(&self) -> Option<String> {
+        (self.labels().get(USER_NAMESPACE_LABEL).cloned()).or_else(|| self.namespace())
+    }
+
+    fn cluster(&self) -> Option<&str> {
+        let label = |name| self.labels().get(name).map(String::as_str);
+        label(USER_CLUSTER_LABEL).or(label(CLUSTER_LABEL))
+    }
+}
 
 impl Stored for Job {
     type Form = Packed;
@@ -145,7 +164,7 @@ macro_rules! requests {
     )*};
 }
 
-requests!(EtcdBackup, EtcdBackupSchedule, EtcdRestore);
+requests!(EtcdBackup, EtcdBackupSchedule, EtcdRestore, EtcdUser);
 
 impl Stored for Node {
     type Form = Arc<Self>;

@@ -8,7 +8,8 @@ use crate::runtime::with_cause;
 use api::Role;
 
 /// Changes that end with pods coming up, during which an unhealthy member is no surprise.
-pub const PLANNED: [Reason; 6] = [
+pub const PLANNED: [Reason; 7] = [
+    Reason::MovingVolumes,
     Reason::Restoring,
     Reason::Creating,
     Reason::Starting,
@@ -44,6 +45,24 @@ pub fn progress(seen: &Seen<'_>, members: &[Member], quorum: &Note) -> Option<No
         let message = with_cause(&wait, findings.downgrade.as_deref());
         return Some(Note::new(reason, message));
     };
+    if let Some(left) = seen
+        .members_to_move()
+        .filter(|_| findings.dead_members.outages.is_empty())
+    {
+        let size = usize::from(seen.cluster_size());
+        let wait = (troubled
+            .as_deref()
+            .or(findings.dead_members.wait.as_deref()))
+        .unwrap_or("waiting for the spare member to leave");
+        let message = format!(
+            "{} of {size} claims are as storage asks; {wait}",
+            size - left
+        );
+        return Some(Note::new(
+            Reason::MovingVolumes,
+            with_cause(&message, seen.reports.steward_waiting()),
+        ));
+    }
     if let Some(wait) = &findings.dead_members.wait {
         let message = with_cause(wait, seen.reports.steward_waiting());
         return Some(Note::new(Reason::ReplacingMember, message));

@@ -52,12 +52,15 @@ pub fn of(seen: &Seen<'_>, ordinal: Ordinal, role: Option<Role>, healthy: bool) 
         .wait
         .as_deref()
         .unwrap_or("it is replaced unless it answers again");
-    if seen.view.roster().is_some_and(|roster| {
-        roster
-            .dead_members
-            .iter()
-            .any(|dead_member| dead_member.pod == ordinal)
-    }) {
+    if seen.is_evicted(ordinal) {
+        if seen.members_to_move().is_some()
+            && !seen.findings.dead_members.outages.contains_key(&ordinal)
+        {
+            return Some(stage(
+                Reason::Leaving,
+                "it leaves, and then joins again on a new volume",
+            ));
+        }
         return Some(fault(
             Reason::Evicted,
             format!("it is being replaced, because its node is dead; {next}"),
@@ -84,7 +87,7 @@ pub fn of(seen: &Seen<'_>, ordinal: Ordinal, role: Option<Role>, healthy: bool) 
     if pods::is_terminating(pod) {
         return Some(stage(Reason::Terminating, "the pod is being deleted"));
     }
-    if u32::from(ordinal.0) >= seen.spec.cluster_size
+    if ordinal.0 >= seen.wanted_size()
         && (healthy || (role.is_none() && seen.reports.list.is_some()))
     {
         return Some(stage(

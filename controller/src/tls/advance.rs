@@ -59,16 +59,21 @@ pub fn advance(
                     .map_err(|e| Error::Making(e.to_string()))?;
             }
             TlsMode::Provided => {
+                let is_issued = side.issuer(input.tls).is_some();
+                problems.extend(
+                    subjects::extra(input.tls)
+                        .err()
+                        .filter(|_| side == Side::Client),
+                );
                 let names = subjects::required(side, input.names, input.size);
                 match provided::certificate(source.as_ref(), &names, input.now) {
                     Ok(provided) => step.provided(provided),
+                    // Its Certificate tells why.
+                    Err(_) if is_issued && source.is_none() => {}
                     Err(fault) => {
-                        let name = side.secret_name(input.tls).unwrap_or_default();
-                        problems.push(unusable(
-                            &format!("spec.tls.{side}.secretName"),
-                            name,
-                            &fault,
-                        ));
+                        let name = side.secret_name(input.tls, input.names).unwrap_or_default();
+                        let field = if is_issued { "issuerRef" } else { "secretName" };
+                        problems.push(unusable(&format!("spec.tls.{side}.{field}"), &name, &fault));
                     }
                 }
             }
@@ -131,7 +136,7 @@ pub fn advance(
     Ok(())
 }
 
-fn random_password() -> Result<String, Error> {
+pub fn random_password() -> Result<String, Error> {
     let bytes = ring::rand::generate::<[u8; 24]>(&SystemRandom::new())
         .map_err(|_| Error::Making("no random numbers".into()))?;
     Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes.expose()))

@@ -1,16 +1,19 @@
 //! The reads and writes around a [`plan`].
 
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::Secret;
 
 use super::{
     Input, Outcome, Stored,
     advance::{Sources, password_ref},
+    cert_manager::{self, State},
     plan::{Write, plan},
     subjects::Side,
 };
 use crate::runtime::cache::Cache;
 use crate::runtime::calls::{self, Calls};
-use api::TlsMode;
+use api::{Reason, TlsMode};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -27,22 +30,54 @@ pub async fn converge(
     input: Input<'_>,
     cached: Stored<'_>,
 ) -> Result<Outcome, Error> {
-    let names = input.names;
-    let provided = |side: Side| {
-        side.secret_name(input.tls)
+    let provided = Side::BOTH.map(|side| {
+        (side.secret_name(input.tls, input.names))
             .filter(|_| side.mode(input.tls) == TlsMode::Provided)
-    };
+    });
     let (client, peer, password) = tokio::try_join!(
-        source(calls, provided(Side::Client)),
-        source(calls, provided(Side::Peer)),
+        source(calls, provided[0].as_deref()),
+        source(calls, provided[1].as_deref()),
         source(calls, password_ref(input).map(|it| it.name.as_str())),
     )?;
-    let sources = Sources {
-        client,
-        peer,
-        password,
-    };
-    let from_cache = plan(input, cached, &sources)?;
+    let (mut sources, mut states) = (
+        Sources {
+            client,
+            peer,
+            password,
+        },
+        Vec::new(),
+    );
+    for (side, secret) in [
+        (Side::Client, &mut sources.client),
+        (Side::Peer, &mut sources.peer),
+    ] {
+        if let Some(issuer) = side.issuer(input.tls).filter(|_| !input.paused) {
+            let state = cert_manager::request(calls, input, side, issuer, secret.as_ref()).await?;
+            secret
+                .take_if(|_| matches!(&state, State::Stuck(it) if it.reason == Reason::NameTaken));
+            states.push(state);
+        }
+    }
+    let mut outcome = write(calls, cache, input, cached, &sources).await?;
+    for state in states {
+        match state {
+            State::Issued => {}
+            State::Awaited => outcome.look_again = outcome.look_again.min(Duration::from_secs(1)),
+            State::Stuck(note) => outcome.problem = outcome.problem.or(Some(note)),
+        }
+    }
+    Ok(outcome)
+}
+
+async fn write(
+    calls: Calls<'_>,
+    cache: &Cache,
+    input: Input<'_>,
+    cached: Stored<'_>,
+    sources: &Sources,
+) -> Result<Outcome, Error> {
+    let names = input.names;
+    let from_cache = plan(input, cached, sources)?;
     if from_cache.writes.is_empty() {
         return Ok(from_cache.outcome);
     }
@@ -63,7 +98,7 @@ pub async fn converge(
         client: client.as_ref(),
         ca_config_map: ca_config_map.as_ref(),
     };
-    let fresh = plan(input, stored, &sources)?;
+    let fresh = plan(input, stored, sources)?;
     for write in &fresh.writes {
         match write {
             Write::Secret(secret) => calls.put(&cache.secrets, secret).await?,

@@ -129,6 +129,16 @@ impl Certificate {
         after(self.not_after, -self.lifetime() / 3)
     }
 
+    /// Whether one of our own, under this CA, needs no renewal yet.
+    pub fn is_current(&self, ca: &Self, lifetime: SignedDuration, now: Timestamp) -> bool {
+        // One that ends with its CA would be no better for a renewal.
+        if self.not_after == ca.not_after {
+            self.lifetime() <= lifetime
+        } else {
+            self.lifetime() == lifetime && now < self.renew_at()
+        }
+    }
+
     pub fn is_valid_for(&self, name: &str) -> bool {
         let (Ok(parsed), Ok(name)) = (
             ParsedCertificate::try_from(&self.der),
@@ -202,7 +212,8 @@ pub enum Subject<'a> {
     /// Members are clients too: of each other, and of themselves through the JSON gateway. The
     /// certificate has no common name, because etcd would take that for a user.
     Members(&'a BTreeSet<String>),
-    Root,
+    /// With the name of the etcd user that it logs in as. Without one, it only lets a client connect.
+    Client(Option<&'a str>),
 }
 
 impl Pair {
@@ -252,7 +263,8 @@ impl Pair {
                     .extended_key_usages
                     .push(ExtendedKeyUsagePurpose::ServerAuth);
             }
-            Subject::Root => params.distinguished_name.push(DnType::CommonName, "root"),
+            Subject::Client(Some(user)) => params.distinguished_name.push(DnType::CommonName, user),
+            Subject::Client(None) => {}
         }
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         Self::made(params.signed_by(&key, &self.issuer()?)?, &key)

@@ -10,8 +10,10 @@
 
 mod advance;
 mod apply;
+mod cert_manager;
 mod certificate;
 mod chain;
+mod clients;
 mod ledger;
 mod objects;
 mod plan;
@@ -26,7 +28,9 @@ mod x509;
 
 use std::time::Duration;
 
+pub use advance::random_password;
 pub use apply::{Error, converge};
+pub use clients::ClientCa;
 use k8s_openapi::{
     api::core::v1::{ConfigMap, Secret},
     apimachinery::pkg::apis::meta::v1::OwnerReference,

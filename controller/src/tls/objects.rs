@@ -46,7 +46,7 @@ pub fn mounted_keys(tls: &Tls) -> Vec<String> {
     {
         keys.extend(["ca.crt", "tls.crt", "tls.key"].map(|file| format!("{side}.{file}")));
     }
-    if tls.client.mode == TlsMode::Managed {
+    if tls.client.mode() == TlsMode::Managed {
         keys.extend(["root.tls.crt", "root.tls.key"].map(String::from));
     }
     keys

@@ -53,13 +53,13 @@ pub fn pod_needs(names: &Names, tls: &Tls, auth: Option<&Auth>) -> PodNeeds {
 
 fn flags(tls: &Tls) -> Vec<String> {
     let mut flags = vec![format!("--auth={DIR}/auth")];
-    if tls.client.mode != TlsMode::Disabled {
+    if tls.client.mode() != TlsMode::Disabled {
         flags.push(format!("--client-tls={DIR}/client"));
         if tls.client.client_certificates == ClientCertificates::NotRequired {
             flags.push("--client-certificates=not-required".into());
         }
     }
-    if tls.peer.mode != TlsMode::Disabled {
+    if tls.peer.mode() != TlsMode::Disabled {
         flags.push(format!("--peer-tls={DIR}/peer"));
     }
     flags
@@ -71,7 +71,7 @@ fn etcdctl_env(names: &Names, tls: &Tls, auth: Option<&Auth>) -> Vec<EnvVar> {
         value: Some(value),
         value_from: None,
     };
-    let identity = match tls.client.mode {
+    let identity = match tls.client.mode() {
         TlsMode::Managed => Some("root"),
         // We cannot sign under the user's CA, but the server's certificate is good for clients too.
         TlsMode::Provided => Some("client"),
@@ -80,7 +80,7 @@ fn etcdctl_env(names: &Names, tls: &Tls, auth: Option<&Auth>) -> Vec<EnvVar> {
     let mut env = Vec::new();
     // etcdctl refuses a flag that a variable shadows, so this is set only where its default,
     // 127.0.0.1, may be missing from the certificate.
-    if tls.client.mode == TlsMode::Provided {
+    if tls.client.mode() == TlsMode::Provided {
         env.push(var("ENDPOINTS", format!("https://localhost:{CLIENT_PORT}")));
     }
     if let Some(identity) = identity {
@@ -88,10 +88,15 @@ fn etcdctl_env(names: &Names, tls: &Tls, auth: Option<&Auth>) -> Vec<EnvVar> {
         env.push(var("CERT", format!("{DIR}/{identity}/tls.crt")));
         env.push(var("KEY", format!("{DIR}/{identity}/tls.key")));
     }
-    // etcd takes a user from a certificate only where it demands certificates.
-    let root_by_certificate = tls.client.mode == TlsMode::Managed
-        && tls.client.client_certificates == ClientCertificates::Required;
-    if !root_by_certificate && auth.is_some_and(|auth| auth.enabled == Some(true)) {
+    if tls.client.has_managed_logins() {
+        return env;
+    }
+    env.push(EnvVar {
+        name: "LAUNCHER_AUTH".into(),
+        ..var("", format!("{DIR}/auth"))
+    });
+    // For a launcher that puts no etcdctl of its own on the PATH.
+    if auth.is_some_and(|auth| auth.enabled == Some(true)) {
         let password = SecretKeySelector {
             name: names.members_secret(),
             key: ROOT_PASSWORD.into(),

@@ -198,14 +198,9 @@ impl Step<'_> {
         };
         let (now, lifetime) = (self.input.now, Lifetimes::of(self.input.tls).leaf);
         let stands = |pair: &Pair| {
-            let certificate = &pair.certificate;
-            // One that ends with its CA would be no better for a renewal.
-            let current = if certificate.not_after == signer.certificate.not_after {
-                certificate.lifetime() <= lifetime
-            } else {
-                certificate.lifetime() == lifetime && now < certificate.renew_at()
-            };
-            current && pair.verify([&signer.certificate], now).is_ok()
+            pair.certificate
+                .is_current(&signer.certificate, lifetime, now)
+                && pair.verify([&signer.certificate], now).is_ok()
         };
         if !self
             .trust
@@ -218,7 +213,7 @@ impl Step<'_> {
             self.trust.leaf = Some(leaf);
         }
         if self.side == Side::Client && !self.trust.root.as_ref().is_some_and(stands) {
-            self.trust.root = Some(signer.issue(Subject::Root, now, lifetime)?);
+            self.trust.root = Some(signer.issue(Subject::Client(Some("root")), now, lifetime)?);
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::runtime::Note;
 use api::names::Names;
-use api::{Tls, TlsMode};
+use api::{IssuerRef, Tls, TlsMode};
 
 /// The largest cluster. Naming all its pods from the start spares a resize a new certificate.
 const MAX_PODS: u32 = 9;
@@ -23,16 +23,28 @@ impl Side {
 
     pub fn mode(self, tls: &Tls) -> TlsMode {
         match self {
-            Self::Client => tls.client.mode,
-            Self::Peer => tls.peer.mode,
+            Self::Client => tls.client.mode(),
+            Self::Peer => tls.peer.mode(),
         }
     }
 
-    pub fn secret_name(self, tls: &Tls) -> Option<&str> {
+    pub fn issuer(self, tls: &Tls) -> Option<&IssuerRef> {
         match self {
-            Self::Client => tls.client.secret_name.as_deref(),
-            Self::Peer => tls.peer.secret_name.as_deref(),
+            Self::Client => tls.client.issuer_ref.as_ref(),
+            Self::Peer => tls.peer.issuer_ref.as_ref(),
         }
+    }
+
+    /// The user's Secret, or cert-manager's.
+    pub fn secret_name(self, tls: &Tls, names: &Names) -> Option<String> {
+        let (given, word) = match self {
+            Self::Client => (&tls.client.secret_name, "server"),
+            Self::Peer => (&tls.peer.secret_name, "peer"),
+        };
+        let issued = self
+            .issuer(tls)
+            .map(|_| format!("{}-{word}-cert", names.cluster));
+        issued.or_else(|| given.clone())
     }
 }
 

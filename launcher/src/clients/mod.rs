@@ -144,3 +144,14 @@ pub async fn leave(local: &Arc<Local>) -> Result<()> {
     }
     Ok(())
 }
+
+/// After a change of users. etcd checks each new watch against the token that its stream was opened
+/// with, and a client opens a new stream only on a new connection.
+pub async fn reconnect(local: &Local) {
+    if let Some(gate) = &local.gate
+        && liveness::has_watch_streams().await.unwrap_or(true)
+    {
+        tracing::info!("having the clients connect again, since their tokens are void");
+        gate.disconnect_gently();
+    }
+}

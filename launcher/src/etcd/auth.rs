@@ -1,9 +1,13 @@
-//! The calls that turn etcd's authentication on and off, and that keep root's password.
+//! The calls that turn etcd's authentication on and off, and that keep its users.
 
 use std::time::Duration;
 
 use anyhow::Result;
-use etcd_client::{AuthClient, Channel, Client};
+use etcd_client::{
+    AuthClient, Channel, Client, Permission, PermissionType, RoleRevokePermissionOptions,
+    UserAddOptions,
+};
+use membership::users::{Access, Change};
 
 use super::api::within;
 use super::error::Kind;
@@ -43,6 +47,58 @@ impl Auth {
         within(DEADLINE, proto::auth_enabled(self.channel.clone()))
             .await
             .is_ok()
+    }
+
+    /// Once this returns, the member has applied every earlier change.
+    pub async fn revision(&self) -> Result<u64> {
+        let state = within(DEADLINE, proto::auth_state(self.channel.clone()));
+        Ok(state.await?.revision)
+    }
+
+    /// `random` is the first password of a new user.
+    pub async fn change(&mut self, change: &Change, random: &str) -> Result<()> {
+        let client = &mut self.client;
+        let call = async {
+            match change.clone() {
+                Change::AddRole(name) => client.role_add(name).await.map(drop),
+                Change::DeleteRole(name) => client.role_delete(name).await.map(drop),
+                Change::Grant(name, (key, end), access) => {
+                    let kind = match access {
+                        Access::Read => PermissionType::Read,
+                        Access::Write => PermissionType::Write,
+                        Access::ReadWrite => PermissionType::Readwrite,
+                    };
+                    let permission = Permission::new(kind, key).with_range_end(end);
+                    (client.role_grant_permission(name, permission).await).map(drop)
+                }
+                Change::Revoke(name, (key, end)) => {
+                    let range = RoleRevokePermissionOptions::new().with_range_end(end);
+                    (client.role_revoke_permission(name, key, Some(range)).await).map(drop)
+                }
+                Change::AddUser {
+                    name,
+                    takes_password: true,
+                } => client.user_add(name, random, None).await.map(drop),
+                Change::AddUser { name, .. } => {
+                    let options = UserAddOptions::new().with_no_pwd();
+                    client.user_add(name, "", Some(options)).await.map(drop)
+                }
+                Change::DeleteUser(name) => client.user_delete(name).await.map(drop),
+                Change::SetPasswordHash { name, hash } => {
+                    Ok(
+                        proto::set_password_hash(self.channel.clone(), &name, hash.as_bytes())
+                            .await?,
+                    )
+                }
+                Change::GrantRole { name, role } => {
+                    client.user_grant_role(name, role).await.map(drop)
+                }
+                Change::RevokeRole { name, role } => {
+                    client.user_revoke_role(name, role).await.map(drop)
+                }
+            }
+        };
+        within(DEADLINE, call).await
     }
 
     /// Auth must be off.

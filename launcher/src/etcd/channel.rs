@@ -14,24 +14,31 @@ use crate::secrets::{Secrets, TokenKey};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(2);
 
-/// It connects on first use, and again after a failure.
 pub fn open(
     secrets: Secrets,
     key: Option<TokenKey>,
     address: SocketAddr,
     name: String,
 ) -> Result<Channel> {
+    let token = move || key.as_ref().map(TokenKey::root_token).transpose();
+    Ok(with_token(connection(secrets, address, name)?, token))
+}
+
+/// It connects on first use, and again after a failure.
+pub fn connection(
+    secrets: Secrets,
+    address: SocketAddr,
+    name: String,
+) -> Result<tonic::transport::Channel> {
     // The connector does TLS itself, so tonic is told of plain HTTP.
     let endpoint = Endpoint::from_shared(format!("http://{name}:{}", transport::CLIENT_PORT))?;
-    let channel = endpoint.connect_with_connector_lazy(service_fn(move |_| {
+    Ok(endpoint.connect_with_connector_lazy(service_fn(move |_| {
         let target = secrets.client_target(address, name.clone());
         async move {
             let stream = transport::connect(&target?, &[b"h2"], CONNECT_DEADLINE).await?;
             Ok::<_, BoxError>(TokioIo::new(stream))
         }
-    }));
-    let token = move || key.as_ref().map(TokenKey::root_token).transpose();
-    Ok(with_token(channel, token))
+    })))
 }
 
 /// `token` is asked for each request.

@@ -77,6 +77,11 @@ pub async fn sends_a_snapshot() -> Result<bool, transport::Error> {
     Ok(started > handled)
 }
 
+pub async fn has_watch_streams() -> Result<bool, transport::Error> {
+    let [started, handled] = calls(&[r#"grpc_method="Watch""#]).await?;
+    Ok(started > handled)
+}
+
 /// Whether any call that is not a stream is under way.
 pub async fn has_unary_calls() -> Result<bool, transport::Error> {
     let [started, handled] = calls(&[r#"grpc_type="unary""#]).await?;

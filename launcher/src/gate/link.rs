@@ -4,6 +4,7 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Shutdown, SocketAddr, TcpStream};
 use std::os::fd::OwnedFd;
+use std::time::Instant;
 
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
@@ -27,6 +28,10 @@ pub struct Link {
     sockets: [TcpStream; 2],
     flows: [Flow; 2],
     watched: [EventFlags; 2],
+    /// Whose bytes were the last to be passed on, and whether that was since the last look.
+    last: (usize, bool),
+    /// It is to be closed by then.
+    pub ends_at: Option<Instant>,
 }
 
 /// Where etcd sees a client, so that its log of slow requests still names it: 10.1.2.3 is 127.1.2.3.
@@ -68,11 +73,20 @@ impl Link {
             sockets: [client, etcd],
             flows: [Flow::Open; 2],
             watched: [EventFlags::empty(); 2],
+            last: (CLIENT, true),
+            ends_at: None,
         })
     }
 
     pub fn is_held(&self) -> bool {
         self.flows[CLIENT] == Flow::Held
+    }
+
+    /// Whether etcd has spoken last, and nobody has since the last look. No call is under way then,
+    /// unless a later one has overtaken it.
+    pub fn look_for_rest(&mut self) -> bool {
+        let was_active = std::mem::take(&mut self.last.1);
+        !was_active && self.last.0 == ETCD && self.flows == [Flow::Open; 2]
     }
 
     /// Acts on an event of one side's socket. An error, here and below, means that the link is over.
@@ -106,7 +120,8 @@ impl Link {
         Ok(())
     }
 
-    fn pass(&self, from: usize, buffer: &mut [u8]) -> io::Result<Flow> {
+    fn pass(&mut self, from: usize, buffer: &mut [u8]) -> io::Result<Flow> {
+        self.last = (from, true);
         let (mut source, mut sink) = (&self.sockets[from], &self.sockets[1 - from]);
         let count = match source.peek(buffer) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(Flow::Open),

@@ -33,6 +33,9 @@ const REST: Duration = Duration::from_secs(2);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// As on etcd's own listener.
 const KEEPALIVE: Duration = Duration::from_secs(30);
+/// A gentle disconnection looks this often for a connection to be at rest, and for this long.
+const REST_LOOKS: Duration = Duration::from_millis(10);
+const AWAITS_REST: Duration = Duration::from_secs(1);
 const BUFFER_BYTES: usize = 64 << 10;
 
 const LISTENER: u64 = u64::MAX;
@@ -55,7 +58,8 @@ pub struct Gate {
 #[derive(Default)]
 struct Orders {
     held_until: Option<Instant>,
-    disconnect: bool,
+    /// How long each client's connection may still last.
+    disconnect_within: Option<Duration>,
 }
 
 impl Gate {
@@ -87,7 +91,13 @@ impl Gate {
 
     /// Ends the clients' connections. They may connect again.
     pub fn disconnect(&self) {
-        lock(&self.orders).disconnect = true;
+        lock(&self.orders).disconnect_within = Some(Duration::ZERO);
+        self.ring();
+    }
+
+    /// The same, each at a moment when it seems to have no call under way.
+    pub fn disconnect_gently(&self) {
+        (lock(&self.orders).disconnect_within).get_or_insert(AWAITS_REST);
         self.ring();
     }
 
@@ -124,8 +134,12 @@ impl Gate {
 
         let mut events = Vec::with_capacity(256);
         let (mut held_until, mut listens_at) = (None::<Instant>, None::<Instant>);
+        let mut looks_at = None;
         loop {
-            let alarm = held_until.into_iter().chain(listens_at).min();
+            let alarm = [held_until, listens_at, looks_at]
+                .into_iter()
+                .flatten()
+                .min();
             let left = alarm.map(|at| at.saturating_duration_since(Instant::now()));
             let timeout = left.and_then(|left| Timespec::try_from(left).ok());
             events.clear();
@@ -140,12 +154,21 @@ impl Gate {
             let disconnect = {
                 let mut orders = lock(&self.orders);
                 held_until = orders.held_until.filter(|end| Instant::now() < *end);
-                std::mem::take(&mut orders.disconnect)
+                orders.disconnect_within.take()
             };
-            if disconnect {
-                for link in &mut relay.links {
-                    link.take_if(|link| !link.is_own);
+            if let Some(left) = disconnect {
+                let end = Instant::now() + left;
+                for link in relay.links.iter_mut().flatten().filter(|it| !it.is_own) {
+                    link.ends_at = Some(link.ends_at.map_or(end, |it| it.min(end)));
+                    link.look_for_rest();
                 }
+                looks_at = Some(end.min(Instant::now() + REST_LOOKS));
+            }
+            if looks_at.is_some_and(|at| at <= Instant::now()) {
+                let waiting = |place| events.iter().any(|it| it.data.u64() / 2 == place);
+                looks_at = relay
+                    .close_ending(waiting)
+                    .then(|| Instant::now() + REST_LOOKS);
             }
             if held_until.is_none() {
                 for place in std::mem::take(&mut relay.held) {
@@ -208,6 +231,18 @@ impl Relay {
             self.drive(place, |_, _| Ok(()));
         }
         Ok(())
+    }
+
+    /// Closes the links that are to end, if they are due or at rest. False once none is left.
+    fn close_ending(&mut self, has_event: impl Fn(u64) -> bool) -> bool {
+        let now = Instant::now();
+        for (place, link) in (0..).zip(&mut self.links) {
+            link.take_if(|link| {
+                (link.ends_at)
+                    .is_some_and(|end| end <= now || (link.look_for_rest() && !has_event(place)))
+            });
+        }
+        self.links.iter().flatten().any(|it| it.ends_at.is_some())
     }
 
     /// Closes the link if it has ended or failed.

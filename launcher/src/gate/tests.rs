@@ -125,3 +125,24 @@ fn clients_are_disconnected_or_refused_and_our_own_calls_are_not() {
     drop(etcd);
     assert!(is_closed(&client));
 }
+
+#[test]
+fn a_gentle_disconnection_lets_an_answer_through_and_spares_our_own() {
+    let bench = Bench::start();
+    let [(idle, its_etcd), (asking, etcd), (own, our_etcd)] =
+        [Caller::Client, Caller::Client, Caller::Own].map(|it| bench.connect(it));
+    pass(&its_etcd, &idle);
+    pass(&our_etcd, &own);
+    pass(&asking, &etcd);
+    lock(&bench.gate.orders).disconnect_within = Some(Duration::from_secs(600));
+    bench.gate.ring();
+    assert!(is_closed(&idle));
+    pass(&etcd, &asking);
+    assert!(is_closed(&asking));
+    pass(&own, &our_etcd);
+
+    let (unanswered, etcd) = bench.connect(Caller::Client);
+    pass(&unanswered, &etcd);
+    bench.gate.disconnect_gently();
+    assert!(is_closed(&unanswered));
+}

@@ -21,6 +21,7 @@ use crate::peers::Peers;
 use crate::roster_file::RosterFile;
 use crate::secrets::Secrets;
 use crate::sync::lock;
+use crate::users_file::UsersFile;
 use crate::volume::Disk;
 
 pub struct Local {
@@ -40,6 +41,7 @@ pub struct Local {
     /// Held by whoever works in the volume's staging directory.
     pub staging: Arc<tokio::sync::Mutex<()>>,
     roster: Mutex<RosterFile>,
+    users: Mutex<UsersFile>,
 
     /// Written by the supervisor.
     pub run: watch::Sender<Option<Arc<Run>>>,
@@ -82,6 +84,7 @@ impl Local {
             secrets,
             disk: Disk::new(options.volume.clone()),
             roster: Mutex::new(RosterFile::new(options.roster.clone())),
+            users: Mutex::new(UsersFile::beside(&options.roster)),
             gate: (options.client_gate.then(Gate::new).transpose()?).map(Arc::new),
             run: Default::default(),
             supervision: Default::default(),
@@ -122,6 +125,14 @@ impl Local {
             self.peers.wake.notify_one();
         }
         file.roster().cloned()
+    }
+
+    pub fn users(&self) -> Option<Arc<membership::users::Users>> {
+        let mut file = lock(&self.users);
+        if file.refresh() {
+            self.wake_steward.notify_one();
+        }
+        file.users.clone()
     }
 
     pub fn roster_problem(&self) -> Option<String> {

@@ -217,6 +217,10 @@ impl Local {
             copy_of: state.copy_of.clone(),
             auth_enabled,
             restores_fully: true,
+            users: Some(membership::users::Progress {
+                mounted: self.users().map(|it| it.generation),
+                ..stewardship.users.clone()
+            }),
             tls,
         };
         Report::new(self.names.fqdn(self.names.me), pod, details)

@@ -57,6 +57,7 @@ pub struct Diagnosis {
 pub struct Stewardship {
     pub waiting: Option<String>,
     pub upkeep_blocked: Option<String>,
+    pub users: membership::users::Progress,
 }
 
 /// Whether the pod has left the client Service on purpose.

@@ -135,6 +135,11 @@ impl Peers {
         self.ask(pod, "/v1/leave", LEAVE_DEADLINE).await.map(drop)
     }
 
+    /// A pod that misses it is not serving, so its clients connect anew in any case.
+    pub async fn ask_to_reconnect(&self, pod: Ordinal) {
+        let _ = self.ask(pod, "/v1/reconnect", DEADLINE).await;
+    }
+
     /// False if the pod puts it off.
     pub async fn ask_to_defragment(&self, pod: Ordinal, compacted: Option<i64>) -> Result<bool> {
         let query = compacted

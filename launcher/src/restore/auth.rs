@@ -1,4 +1,5 @@
-//! Turns auth on in the new cluster's data, so that no client is ever served without it.
+//! Turns auth on in the new cluster's data, and gives it the users of today, so that no client is
+//! ever served without auth or as a user that has been deleted.
 
 use anyhow::Result;
 use membership::Restore;
@@ -15,12 +16,17 @@ pub async fn turn_on(local: &Local, order: &Restore, prepared: &Disk) -> Result<
     // The order goes by status, which may not know yet that auth was turned on by hand.
     let old = (pin.is_some() && local.volume().0.cluster() == pin).then_some(&local.disk);
     let was_on = || order.auth || old.is_some_and(|disk| disk.has_auth_on().unwrap_or(false));
-    if !wish.unwrap_or_else(was_on) {
+    let (is_on, root) = (prepared.has_auth_on()?, prepared.root_user()?);
+    if !wish.unwrap_or_else(|| is_on || was_on()) {
         return Ok(());
     }
-    let (is_on, root) = (prepared.has_auth_on()?, prepared.root_user()?);
     let needs_a_password = wish.is_some() && root.as_ref().is_none_or(|it| it.takes_no_password());
-    if is_on && !needs_a_password {
+    let mut changes = Vec::new();
+    if let Some(users) = local.users() {
+        changes = users.plan(&prepared.users_and_roles()?).changes;
+    }
+    let needs_enabling = !is_on || needs_a_password;
+    if !needs_enabling && changes.is_empty() {
         return Ok(());
     }
     let password = match wish {
@@ -43,11 +49,16 @@ pub async fn turn_on(local: &Local, order: &Restore, prepared: &Disk) -> Result<
     let mut auth = Auth::new(channel).await?;
     etcd.wait_until("start on the new data", || auth.answers())
         .await?;
-    if is_on {
-        auth.disable().await?;
+    if needs_enabling {
+        if is_on {
+            auth.disable().await?;
+        }
+        auth.enable(root).await?;
     }
-    auth.enable(root).await?;
+    for change in &changes {
+        auth.change(change, &random_token()?).await?;
+    }
     etcd.stop().await;
-    tracing::info!("turned auth on in the new cluster's data");
+    tracing::info!("set auth up in the new cluster's data");
     Ok(())
 }

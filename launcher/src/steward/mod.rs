@@ -4,6 +4,7 @@
 mod auth;
 mod joins;
 mod upkeep;
+mod users;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -49,6 +50,9 @@ struct Steward {
     compared_at: Option<Instant>,
     auth: auth::Keeper,
     upkeep: upkeep::Upkeep,
+    users: users::Keeper,
+    /// How far the last round got with them.
+    users_left: Option<users::Work>,
     /// The last round took a step, which a waiting pod will want to hear of.
     took_a_step: bool,
     padded_at: Option<Instant>,
@@ -78,7 +82,9 @@ pub async fn keep(local: &Arc<Local>) -> Infallible {
         let (pause, waiting) = match outcome {
             Ok(Outcome::NotLeading) => {
                 steward = Steward::default();
-                local.stewardship.send_modify(|it| it.upkeep_blocked = None);
+                local
+                    .stewardship
+                    .send_modify(|it| (it.upkeep_blocked, it.users) = Default::default());
                 while sleep_or_wake(LEADERSHIP_POLL, &local.wake_steward).await == Woken::OnTime
                     && !local.recent_health().await.leads()
                 {}
@@ -118,6 +124,11 @@ pub async fn keep(local: &Arc<Local>) -> Infallible {
             tracing::info!(cause = text, "the steward is waiting");
         }
         local.stewardship.send_modify(|it| it.waiting = waiting);
+        let pause = match steward.users_left.take() {
+            Some(users::Work::Left) => Duration::ZERO,
+            Some(users::Work::Failed) => pause.min(Duration::from_secs(1)),
+            Some(users::Work::Done) | None => pause,
+        };
         // However often it is called, the steward does not spin.
         tokio::time::sleep(Duration::from_millis(20)).await;
         sleep_or_wake(pause, &local.wake_steward).await;
@@ -201,6 +212,7 @@ impl Steward {
                 let Some(roster) = roster else {
                     return Ok(Outcome::Waits(wait));
                 };
+                self.users_left = Some(self.users.follow(local, &run, &details).await);
                 let auth_advice = self.auth.follow(local, &run, roster.auth).await?;
                 if wait != Wait::Settled {
                     return Ok(Outcome::Waits(wait));
@@ -254,7 +266,7 @@ impl Steward {
         Ok(Outcome::Took)
     }
 
-    /// Gives a surplus voter time to send its clients away, once. True if that has outdated `seen`.
+    /// Gives a healthy voter time to send its clients away, once. True if that has outdated `seen`.
     async fn lets_clients_leave(
         &mut self,
         local: &Local,
@@ -263,7 +275,7 @@ impl Steward {
     ) -> bool {
         let Step::Remove {
             member,
-            why: Removal::Surplus,
+            why: Removal::Surplus | Removal::Dead,
         } = step
         else {
             return false;

@@ -28,11 +28,11 @@ subjects:
 
 {{- /* controller/src/manifests/rbac.rs has the same rules, with the reasons for them. */}}
 {{- define "etcd-launcher.rules.clusters" }}
-  - {apiGroups: [etcdlauncher.io], resources: [etcdclusters, etcdbackupschedules], verbs: [list, watch]}
+  - {apiGroups: [etcdlauncher.io], resources: [etcdclusters, etcdbackupschedules, etcdusers], verbs: [list, watch]}
   - {apiGroups: [etcdlauncher.io], resources: [etcdbackups], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [etcdlauncher.io], resources: [etcdrestores], verbs: [list, watch, patch]}
   - apiGroups: [etcdlauncher.io]
-    resources: [etcdclusters/status, etcdbackups/status, etcdbackupschedules/status, etcdrestores/status]
+    resources: [etcdclusters/status, etcdbackups/status, etcdbackupschedules/status, etcdrestores/status, etcdusers/status]
     verbs: [update]
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [apps], resources: [statefulsets, deployments], verbs: [get, list, watch, create, patch, delete]}
@@ -44,6 +44,8 @@ subjects:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [events], verbs: [list, create]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+  - {apiGroups: [cert-manager.io], resources: [certificates], verbs: [get, create, patch, delete]}
 {{- end }}
 
 {{- define "etcd-launcher.rules.nodes" }}

@@ -25,7 +25,7 @@
 //! | `prepared 1 c2` | the pod has prepared this cluster for the roster's order, until its next `pod` line |
 //! | `log 1 90` | without a quorum, the pod reports this last index and the present member list; `commit=80` and `term=3` say more; with `unlisted`, status does not have it as a voter |
 //! | `set KEY=VALUE ...` | any other input: see `World::set` |
-//! | `start POD`, `steward`, `size`, `dead_member`, `rollout`, `hibernate`, `restore`, `ready POD`, `live FACTS` | the questions |
+//! | `start POD`, `steward`, `size`, `dead_member`, `spare`, `rollout`, `hibernate`, `restore`, `ready POD`, `live FACTS` | the questions |
 
 mod questions;
 mod world;

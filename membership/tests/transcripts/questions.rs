@@ -19,6 +19,13 @@ impl World {
             ["entry"] => return self.entry().into(),
             ["size"] => self.size(),
             ["dead_member"] => self.dead_member(),
+            ["spare"] => {
+                let (roster, list) = (self.roster.as_ref(), self.list());
+                Ok(format!(
+                    "size {}",
+                    self.storage().size_with_spare(roster, list.as_ref())
+                ))
+            }
             ["rollout"] => self.rollout(),
             ["hibernate"] => self.hibernate(),
             ["restore"] => self.restore(),
@@ -155,12 +162,23 @@ impl World {
         })
     }
 
+    fn storage(&self) -> membership::storage::Observation<'_> {
+        membership::storage::Observation {
+            size: self.wanted,
+            outdated: &self.outdated_claims,
+            has_template: !self.lacks_template,
+            has_spare: true,
+            unready: &self.deleted_claims,
+        }
+    }
+
     fn dead_member(&mut self) -> Result<String, String> {
         let list = self.list();
         let seen = dead_member::Observation {
             roster: self.roster.as_ref().unwrap(),
             timeout: self.timeout,
             placements: &self.placements,
+            storage: self.storage(),
             pods: &self.pods,
             list: list.as_ref(),
             quorum_for: self.quorum_for,

@@ -8,7 +8,7 @@ use membership::hashes::{Comparison, Hash};
 use membership::survivor::{LocalState, LogEnd};
 use membership::{
     Damage, MemberList, Ordinal, Pods, Roster, Source, dead_member, restore, rollout, size, start,
-    steward, stopping,
+    steward, stopping, storage,
 };
 
 use crate::scenario::{Scenario, judge};
@@ -143,7 +143,7 @@ impl Scenario {
 
     fn size(&self, seen: &Seen, pods: &Pods, list: Option<&MemberList>) -> Option<Call> {
         let step = self.rules.size(&size::Observation {
-            wanted: seen.wanted,
+            wanted: size_with_spare(seen, list),
             auth: None,
             etcd_version: Some(seen.version.version()),
             upkeep: Default::default(),
@@ -183,14 +183,18 @@ impl Scenario {
                 placements.insert(Ordinal(at), placement);
             }
         }
-        let step = self.rules.dead_member(&dead_member::Observation {
-            roster: &convert::roster(seen.roster.value?),
-            timeout: Some(Duration::from_secs(600)),
-            placements: &placements,
-            pods: reports,
-            list,
-            quorum_for: Duration::MAX,
-            has_slot: true,
+        let roster = convert::roster(seen.roster.value?);
+        let step = with_storage(seen, |storage| {
+            self.rules.dead_member(&dead_member::Observation {
+                roster: &roster,
+                timeout: Some(Duration::from_secs(600)),
+                placements: &placements,
+                storage,
+                pods: reports,
+                list,
+                quorum_for: Duration::MAX,
+                has_slot: true,
+            })
         });
         Some(match step.ok()? {
             dead_member::Step::WriteRoster { roster, .. } => write_roster(seen, &roster),
@@ -203,6 +207,7 @@ impl Scenario {
     fn rollout(&self, seen: &Seen, reports: &Pods, list: Option<&MemberList>) -> Option<Call> {
         let mut facts = BTreeMap::new();
         let mut uids = BTreeMap::new();
+        let order = seen.moving.and_then(|it| it.roster?.dead_member);
         for (at, listing) in pods().zip(seen.listings) {
             if let Some(Listing::Pod {
                 uid,
@@ -218,7 +223,7 @@ impl Scenario {
                     Ordinal(at),
                     rollout::PodFacts {
                         outdated,
-                        terminating,
+                        terminating: terminating || order.is_some_and(|it| it.at == at),
                         ready,
                         has_run,
                         failing,
@@ -231,7 +236,7 @@ impl Scenario {
         }
         let pinned = seen.recorded.map(convert::cluster_id);
         let step = self.rules.rollout(&rollout::Observation {
-            size: seen.wanted,
+            size: size_with_spare(seen, list),
             ephemeral: self.ephemeral,
             deleted_claims: &convert::ordinals(seen.deleted_claims),
             facts: &facts,
@@ -314,6 +319,26 @@ impl Scenario {
             restore::Step::Refuse(_) => Call::EndRequest(seen.request?.0),
         })
     }
+}
+
+fn with_storage<T>(seen: &Seen, rule: impl FnOnce(storage::Observation<'_>) -> T) -> T {
+    let Some(moving) = seen.moving else {
+        return rule(storage::Observation::default());
+    };
+    rule(storage::Observation {
+        size: moving.size,
+        outdated: &convert::ordinals(moving.outdated),
+        has_template: true,
+        has_spare: true,
+        unready: &convert::ordinals(moving.unready),
+    })
+}
+
+fn size_with_spare(seen: &Seen, list: Option<&MemberList>) -> u8 {
+    seen.moving.map_or(seen.wanted, |moving| {
+        let roster = moving.roster.map(convert::roster);
+        with_storage(seen, |it| it.size_with_spare(roster.as_ref(), list))
+    })
 }
 
 fn template(world: &World, seen: &Seen, reports: &Pods, list: Option<&MemberList>) -> Option<Call> {

@@ -106,7 +106,11 @@ impl Scenario {
         match event {
             Event::StartPod(at) => {
                 let binary = world.template_version;
+                let class = world.class;
                 let host = world.host_mut(at);
+                if !host.claimed {
+                    host.class = class;
+                }
                 if host.life == Life::Absent {
                     host.binary = binary;
                     host.mounted = roster;

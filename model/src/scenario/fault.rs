@@ -23,6 +23,8 @@ pub enum Kind {
     /// The user asks for the other version of etcd.
     Version,
     Hibernate,
+    /// The user asks for the other storage class.
+    Class,
     ForeignVolume,
     Election,
     Resize,
@@ -62,6 +64,7 @@ pub enum Fault {
     Prune(At),
     Version(Minor),
     Hibernate,
+    Class,
     /// `alone`: the volume is the only voter of its cluster, and so a quorum.
     ForeignVolume {
         at: At,
@@ -95,6 +98,7 @@ impl Fault {
             Fault::Prune(_) => Kind::Pruning,
             Fault::Version(_) => Kind::Version,
             Fault::Hibernate => Kind::Hibernate,
+            Fault::Class => Kind::Class,
             Fault::ForeignVolume { .. } => Kind::ForeignVolume,
             Fault::Elect(_) => Kind::Election,
             Fault::Resize(_) => Kind::Resize,
@@ -188,6 +192,7 @@ impl Scenario {
             offer(version != world.wanted_version, Fault::Version(version));
         }
         offer(!world.hibernate, Fault::Hibernate);
+        offer(true, Fault::Class);
         for source in [Source::Backup, Source::Survivor] {
             offer(
                 world.pin().is_some() && world.request.is_none(),
@@ -223,6 +228,7 @@ impl Scenario {
             }
             Fault::Version(version) => world.wanted_version = version,
             Fault::Hibernate => world.hibernate = true,
+            Fault::Class => (world.class, world.has_moved) = (!world.class, true),
             Fault::ForeignVolume { at, alone } => world.mount_foreign(at, alone),
             Fault::Elect(at) => world.elect(at),
             Fault::Resize(size) => world.wanted = size,

@@ -77,7 +77,8 @@ pub fn decision(scenario: &Scenario, world: &World, seen: &Seen, call: Call) -> 
                 .then_some(Invariant::OneCluster)
         }
         Call::Found(_) if scenario.from_backup && !scenario.running => Some(Invariant::DataKept),
-        Call::WriteRoster(state, _) => switch::decision(seen, state),
+        Call::WriteRoster(state, _) => switch::decision(seen, state)
+            .or(copies::moves_without_a_successor(seen, state).then_some(Invariant::DataKept)),
         Call::Run(_) => seen
             .data
             .is_some_and(|data| excluded(data.id.cluster))

@@ -143,6 +143,8 @@ pub struct Host {
     pub claimed: bool,
     /// The claim's UID.
     pub claim: u8,
+    /// Which of two storage classes the claim has.
+    pub class: bool,
     /// The claim goes with the pod. This is the roster's generation at its deletion.
     pub claim_deleted: Option<u8>,
     pub data: Option<Data>,
@@ -224,6 +226,9 @@ impl<T> Default for Object<T> {
 pub struct World {
     /// The spec's `clusterSize`.
     pub wanted: u8,
+    /// The spec's storage class, and whether that was ever changed.
+    pub class: bool,
+    pub has_moved: bool,
     /// The spec's `version`, and that of the StatefulSet's template.
     pub wanted_version: Minor,
     pub template_version: Minor,
@@ -289,6 +294,10 @@ impl World {
         Set::of(|at| self.host(at).claim_deleted.is_some())
     }
 
+    pub fn outdated_claims(&self) -> Set {
+        Set::of(|at| self.host(at).claimed && self.host(at).class != self.class)
+    }
+
     pub fn holds_our_data(&self) -> bool {
         self.held().any(|data| data.id.cluster != FOREIGN)
     }
@@ -339,6 +348,7 @@ impl Host {
     pub fn delete_claim(&mut self) {
         self.wipe();
         self.claimed = false;
+        self.class = false;
         self.claim_deleted = None;
         self.claim = self.claim.wrapping_add(1);
     }

@@ -120,6 +120,14 @@ pub enum Listing {
     },
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Moving {
+    pub size: u8,
+    pub outdated: Set,
+    pub unready: Set,
+    pub roster: Option<RosterState>,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Seen {
     pub reads: u8,
@@ -133,6 +141,8 @@ pub struct Seen {
     /// By what the controller last saw each voter run.
     pub has_older_voter: bool,
     pub deleted_claims: Set,
+    /// Read only once the storage class has been changed.
+    pub moving: Option<Moving>,
     pub workload: Object<StatefulSet>,
     pub roster: Object<RosterState>,
     pub claims: u8,
@@ -174,6 +184,15 @@ impl Seen {
     pub fn read(&mut self, world: &World, actor: Actor, source: Option<u8>) {
         let Some(read) = self.next(actor) else { return };
         self.reads += 1;
+        if world.has_moved && matches!(read, Read::Workload | Read::Objects) {
+            let is_unready = |at| actor == Actor::DeadMember && world.host(at).doomed;
+            self.moving = Some(Moving {
+                size: world.wanted,
+                outdated: world.outdated_claims(),
+                unready: Set::of(is_unready),
+                roster: world.roster.value,
+            });
+        }
         match read {
             Read::Mounts => {
                 let host = world.host(actor.pod().expect("only launchers have mounts"));

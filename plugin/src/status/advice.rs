@@ -1,7 +1,9 @@
 //! The next steps, most urgent first, each with a command to paste. Degraded is matched by name,
 //! so a new reason does not compile until it has a step, and none defaults to waiting.
 
-use api::{BackupReason, MemberStatus, Outlook, Reason, RestoreReason, SourceType};
+use api::{
+    BackupReason, EtcdUser, MemberStatus, Outlook, Reason, RestoreReason, SourceType, UserReason,
+};
 use serde::Serialize;
 
 use super::Seen;
@@ -83,6 +85,19 @@ pub fn advise(seen: &Seen<'_>, summary: &Summary<'_>) -> Vec<Step> {
     steps.extend(for_restore(cluster, summary));
     if has_quorum {
         steps.extend(for_backups(seen, summary));
+        let is_due = |it: &&EtcdUser| {
+            it.readiness().is_some_and(|ready| {
+                let outlook = UserReason::from_word(&ready.reason).map(UserReason::outlook);
+                outlook.is_none_or(|it| it.needs_person(ready.last_transition_time.0, seen.now))
+            })
+        };
+        steps.extend(summary.users.iter().find(is_due).map(|user| {
+            let name = name(&user.metadata);
+            step(
+                format!("Mend what the user {name} waits for."),
+                cluster.kubectl(&format!("describe eluser {name}")),
+            )
+        }));
     }
     if cluster.is_ready() {
         steps.extend(status.member_to_move.iter().map(|pod| {
@@ -215,6 +230,10 @@ fn for_cluster(cluster: &Cluster) -> Vec<Step> {
         VersionRefused | ConfigRefused | TemplateRefused | InvalidSAN | UpkeepBlocked => {
             step("Change the spec as the message says.", about("edit"))
         }
+        StorageRefused => step(
+            "Do as the message says, or put storage back as it was.",
+            about("edit"),
+        ),
         RestoreFailed => step(
             "Mend what the message names, or the spec's source.",
             about("edit"),
@@ -250,12 +269,12 @@ fn for_cluster(cluster: &Cluster) -> Vec<Step> {
         // Degraded never has these.
         Ready | HasQuorum | AsExpected | Hibernated | Paused | TooFewMembers | AwaitingDeletion
         | Creating | Starting | ScalingUp | ScalingDown | RollingOut | Recovering | Configuring
-        | Downgrading | Hibernating | GrowingVolumes | ReplacingMember | Defragmenting
-        | AwaitingBackup | Restoring | AwaitingTurn | RotatingCA | SharedNode | SharedZone
-        | NodesUnreadable | PodMissing | Pending | Joining | Leaving | Terminating | NotReady
-        | NoQuorum | Unreachable | VolumeLost | VolumeDamaged | Disputed | Evicted | PodRefused
-        | Unschedulable | ContainerFailing | NodeDown | VolumeUnusable | ForeignData | DiskFull
-        | OutOfMemory | EtcdFailing => events(),
+        | Downgrading | Hibernating | GrowingVolumes | MovingVolumes | ReplacingMember
+        | Defragmenting | AwaitingBackup | Restoring | AwaitingTurn | RotatingCA | SharedNode
+        | SharedZone | NodesUnreadable | PodMissing | Pending | Joining | Leaving | Terminating
+        | NotReady | NoQuorum | Unreachable | VolumeLost | VolumeDamaged | Disputed | Evicted
+        | PodRefused | Unschedulable | ContainerFailing | NodeDown | VolumeUnusable
+        | ForeignData | DiskFull | OutOfMemory | EtcdFailing => events(),
     }]
 }
 
@@ -320,12 +339,16 @@ fn for_member(cluster: &Cluster, member: &MemberStatus, has_quorum: bool) -> Vec
             format!("describe statefulset {}", cluster.name),
         ),
         Some(Reason::Unschedulable) if says("volume") => {
-            let mut steps = vec![about(
-                "provide a volume of its storage class, or that class.",
-                "get storageclasses".into(),
-            )];
-            steps.extend(start_over(cluster));
-            return steps;
+            return vec![
+                about(
+                    "provide a volume of its storage class, or that class.",
+                    "get storageclasses".into(),
+                ),
+                step(
+                    "Or correct spec.storage. A claim that has no volume is made anew.",
+                    cluster.kubectl(&edit),
+                ),
+            ];
         }
         Some(Reason::Unschedulable) => about(
             "add a node that suits it, or change the spec's resources or podTemplate.",
@@ -351,31 +374,6 @@ fn for_member(cluster: &Cluster, member: &MemberStatus, has_quorum: bool) -> Vec
         }
         Some(_) | None => about("see what its log says.", logs),
     }]
-}
-
-/// A claim keeps its class and size. While no pod has had a node, no claim holds anything from it.
-fn start_over(cluster: &Cluster) -> Option<Step> {
-    let (status, name) = (cluster.status(), &cluster.name);
-    let is_unused = |it: &MemberStatus| {
-        let is_unbound = (it.message.as_ref()).is_some_and(|it| it.contains("has no volume yet"));
-        it.node.is_none() && is_unbound
-    };
-    let claims = status
-        .members
-        .iter()
-        .map(|it| format!(" pvc/data-{}", it.name));
-    (status.cluster_id.is_none() && status.members.iter().all(is_unused)).then(|| {
-        step(
-            "Or, to change spec.storage, delete the cluster and its claims, which never had a volume, and apply it again.",
-            // A StatefulSet that is still there would make a deleted claim again.
-            [
-                format!("delete elcluster/{name} statefulset/{name} --cascade=foreground --ignore-not-found"),
-                format!("delete{}", String::from_iter(claims)),
-            ]
-            .map(|words| cluster.kubectl(&words))
-            .join(" && "),
-        )
-    })
 }
 
 fn for_restore(cluster: &Cluster, summary: &Summary<'_>) -> Option<Step> {

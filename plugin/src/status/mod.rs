@@ -28,6 +28,7 @@ pub struct Seen<'a> {
     pub pods: Result<Vec<Pod>, String>,
     pub known: Result<Known, String>,
     pub restores: Result<Vec<EtcdRestore>, String>,
+    pub users: Result<Vec<api::EtcdUser>, String>,
     pub answers: Answers,
 }
 
@@ -50,8 +51,13 @@ pub fn observe<'a>(cluster: &'a Cluster, kubectl: &Kubectl) -> Seen<'a> {
             || cluster.restores(kubectl),
         )
     };
-    let read_rest = || both(|| controller::look(cluster, kubectl), read_backups);
-    let ((controller, (known, restores)), (pods, answers)) = both(read_rest, ask_pods);
+    let read_rest = || {
+        both(
+            || (controller::look(cluster, kubectl), cluster.users(kubectl)),
+            read_backups,
+        )
+    };
+    let (((controller, users), (known, restores)), (pods, answers)) = both(read_rest, ask_pods);
     let cause = |error: anyhow::Error| format!("{error:#}");
     Seen {
         cluster,
@@ -60,6 +66,7 @@ pub fn observe<'a>(cluster: &'a Cluster, kubectl: &Kubectl) -> Seen<'a> {
         pods: pods.map_err(cause),
         known: known.map_err(cause),
         restores: restores.map_err(cause),
+        users: users.map_err(cause),
         answers,
     }
 }
@@ -100,6 +107,7 @@ impl<'a> Seen<'a> {
             pods: Ok(samples::pods(&healthy)),
             known: Ok(Known::default()),
             restores: Ok(Vec::new()),
+            users: Ok(Vec::new()),
             answers: samples::answers(&answering, 1),
         }
     }

@@ -138,10 +138,10 @@ fn notes(seen: &Seen<'_>, members: &[Member]) -> String {
 
 fn certificates(seen: &Seen<'_>, summary: &Summary<'_>) -> String {
     let tls = &seen.cluster.spec().tls;
-    if (tls.client.mode, tls.peer.mode) == (TlsMode::Disabled, TlsMode::Disabled) {
+    if (tls.client.mode(), tls.peer.mode()) == (TlsMode::Disabled, TlsMode::Disabled) {
         return "none: TLS is off".into();
     }
-    let mut line = format!("client {:?}, peer {:?}", tls.client.mode, tls.peer.mode);
+    let mut line = format!("client {:?}, peer {:?}", tls.client.mode(), tls.peer.mode());
     if let Some(expiry) = summary.tls.and_then(|it| it.next_expiry.as_ref()) {
         let verb = if expiry.0 > seen.now {
             "the first expires"
@@ -168,6 +168,17 @@ fn facts(seen: &Seen<'_>, summary: &Summary<'_>) -> String {
         ),
         None => String::new(),
     };
+    if !summary.users.is_empty() {
+        let ready = summary.users.iter().filter(|it| it.is_ready()).count();
+        let mut line = format!("{ready} of {} ready", summary.users.len());
+        if let Some(user) = summary.users.iter().find(|it| !it.is_ready()) {
+            let cause = user
+                .readiness()
+                .map_or("waiting for the controller".into(), explain);
+            line += &format!("; {}: {cause}", name(&user.metadata));
+        }
+        facts += &labelled("Users", line);
+    }
     let resilient = seen.cluster.status().condition("Resilient");
     if let Some(risk) = resilient.filter(|it| it.status == "False") {
         facts += &labelled("At risk", &risk.message);

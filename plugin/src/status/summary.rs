@@ -25,6 +25,7 @@ pub struct Summary<'a> {
     pub outdated_launchers: &'a [String],
     pub tls: Option<&'a TlsStatus>,
     pub auth_enabled: Option<bool>,
+    pub users: &'a [api::EtcdUser],
     pub last_good_backup: Option<&'a EtcdBackup>,
     /// One after that, which has failed or is under way.
     pub later_backup: Option<&'a EtcdBackup>,
@@ -65,6 +66,7 @@ pub fn summarize<'a>(seen: &'a Seen<'a>) -> Summary<'a> {
         ("pods", seen.pods.as_ref().err()),
         ("backups", seen.known.as_ref().err()),
         ("restores", seen.restores.as_ref().err()),
+        ("users", seen.users.as_ref().err()),
     ];
     let mut summary = Summary {
         name: &cluster.name,
@@ -76,6 +78,7 @@ pub fn summarize<'a>(seen: &'a Seen<'a>) -> Summary<'a> {
         outdated_launchers: &status.outdated_launchers,
         tls: status.tls.as_ref(),
         auth_enabled: status.auth_enabled,
+        users: seen.users.as_deref().unwrap_or_default(),
         last_good_backup: known.and_then(|it| it.good_backups().next()),
         later_backup: (known.and_then(|it| it.backups.last())).filter(|it| !it.succeeded()),
         last_restore: status.last_restore.as_ref(),

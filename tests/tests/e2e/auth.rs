@@ -2,7 +2,7 @@
 
 use e2e::prelude::*;
 
-use crate::config::binary;
+use crate::plugin::Plugin;
 use crate::support::member::{replace, wait_auth};
 use crate::tls::{Mounted, curl, service_address};
 
@@ -96,80 +96,6 @@ fn auth_turned_on_by_hand_stays_on_and_confines_an_applications_certificate() {
     });
 }
 
-/// The shell blocks of the recipe in docs/security.md, for this test's namespace.
-fn recipe(test: &Test) -> Result<Vec<String>> {
-    let page = std::fs::read_to_string(lab::file("docs/security.md"))?;
-    let mut sections = page.split("\n### ");
-    let section = sections.find(|it| it.starts_with("A user and certificate for an application"));
-    let blocks = section
-        .context("the recipe is gone")?
-        .split("```sh\n")
-        .skip(1);
-    let path = binary::directory(lab::DEFAULT_ETCD)?;
-    let here = format!("-n {}", test.namespace);
-    let script = |block: &str| {
-        let commands = block.split("```").next().unwrap_or_default();
-        let commands = commands.replace("-n apps", &here).replace("-n shop", &here);
-        format!("PATH={}:$PATH\n{commands}", path.display())
-    };
-    Ok(blocks.map(script).collect())
-}
-
-#[test]
-fn the_documented_recipe_gives_a_certificate_for_its_prefix_alone_or_none() {
-    e2e::shared(async |test| {
-        let demo = test.ready_cluster(json!({"clusterSize": 1})).await?;
-        let [user, certificate] = &recipe(test)?[..] else {
-            bail!("the recipe is not in two steps");
-        };
-        let run = async |script: &str| lab::run("bash", &["-c", script]).await;
-        let gives_nothing = async |script: &str, words: &str| {
-            let said = run(script)
-                .await
-                .err()
-                .context("the step succeeded")?
-                .to_string();
-            let said = said.rsplit("` failed: ").next().unwrap_or_default();
-            ensure!(said.contains(words), "{said}");
-            ensure!(
-                Mounted::secret(&demo, "etcd").await.is_err(),
-                "there is a certificate"
-            );
-            Ok(())
-        };
-        gives_nothing(
-            &certificate.replace("--timeout=2m", "--timeout=1s"),
-            "timed out",
-        )
-        .await?;
-
-        run(user).await?;
-        etcdctl(&demo, "user grant-role shop root").await?;
-        gives_nothing(certificate, "reaches beyond its prefix").await?;
-        etcdctl(&demo, "user revoke-role shop root").await?;
-
-        // The second time is a renewal.
-        for _ in 0..2 {
-            run(certificate).await?;
-        }
-        let credentials = Mounted::secret(&demo, "etcd").await?.credentials()?;
-        let mut shop = demo.clone().with_credentials(credentials).client(0).await?;
-        call(shop.put("/shop/cart", "full", None)).await?;
-        for refusal in [
-            call(shop.put("/bank/vault", "empty", None)).await.err(),
-            call(shop.get("/bank/vault", None)).await.err(),
-            call(shop.user_list()).await.err(),
-        ] {
-            let refusal = refusal.context("shop reached beyond its prefix")?;
-            ensure!(
-                refusal.to_string().contains("permission denied"),
-                "{refusal}"
-            );
-        }
-        Ok(())
-    });
-}
-
 #[test]
 fn a_gateway_client_logs_in_with_a_password_that_follows_its_secret() {
     e2e::shared(async |test| {
@@ -234,6 +160,18 @@ fn a_gateway_client_logs_in_with_a_password_that_follows_its_secret() {
         set_password(second).await?;
         wait("the new password", async || log_in(second).await).await?;
         ensure!(log_in(first).await.is_err(), "the old password still works");
+        // The pod started with the first password, and the third is in no Secret.
+        let plugin = Plugin::new(test)?;
+        ensure!(plugin.value("foo").await? == "bar");
+        let mut root = demo.clone().with_login("root", second).client(0).await?;
+        call(root.user_change_password("root", "the third")).await?;
+        log_in("the third").await?;
+        plugin.ok("ctl -- put foo baz", &["OK"]).await?;
+        ensure!(plugin.value("foo").await? == "baz");
+        plugin.fails("ctl -- --user root:wrong get foo", &["authentication failed"]).await?;
+        let members = plugin.json("status").await?["members"].take();
+        ensure!(members[0]["dbSizeBytes"].is_u64() && members[1]["dbSizeBytes"].is_u64(), "{members}");
+
         let shown = format!(
             "{}{}{:?}{:?}",
             demo.logs(0).await?,

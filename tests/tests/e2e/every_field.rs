@@ -11,7 +11,7 @@ use crate::support::edits::{ensure_refused, wait_reason};
 type Case = (&'static str, Value, &'static str, &'static str);
 
 /// Each counts as one field.
-const WHOLE: [&str; 4] = ["bootstrap", "config", "podTemplate", "serviceTemplate"];
+const WHOLE: [&str; 6] = ["tls.client.issuerRef", "tls.peer.issuerRef", "bootstrap", "config", "podTemplate", "serviceTemplate"];
 
 fn base() -> Value {
     json!({"clusterSize": 1, "version": "3.6.17", "tls": {"caOverlap": "0s"}, "auth": {"enabled": false}})
@@ -79,6 +79,9 @@ fn batches() -> Vec<(&'static str, Vec<Case>)> {
             ("tls.client.extraSANs", json!(["etcd.example.test"]), "certificates", "etcd.example.test"),
         ]),
         ("Ready", vec![
+            // What the claims have already. Other values have tests of their own.
+            ("storage.size", json!("8192Mi"), "spec", "8192Mi"),
+            ("storage.storageClassName", json!("network"), "workload", r#""storageClassName":"network""#),
             ("clusterSize", json!(2), "members", "demo-1"),
             ("auth.enabled", json!(true), "auth", "Status: true"),
             ("auth.rootPasswordSecretRef.name", json!("root"), "password", "chosen"),
@@ -91,13 +94,6 @@ fn batches() -> Vec<(&'static str, Vec<Case>)> {
 
 fn refusals() -> Vec<(&'static str, Value, &'static str)> {
     vec![
-        // The way up cannot be taken back, and has a test of its own.
-        ("storage.size", json!("1Gi"), "cannot be lowered"),
-        (
-            "storage.storageClassName",
-            json!("local"),
-            "storageClassName is immutable",
-        ),
         ("storage.ephemeral", json!(true), "ephemeral is immutable"),
         (
             "tls.client.mode",
@@ -114,6 +110,8 @@ fn refusals() -> Vec<(&'static str, Value, &'static str)> {
             json!("NotRequired"),
             "immutable",
         ),
+        ("tls.client.issuerRef", json!({"name": "ca"}), "counts as Provided"),
+        ("tls.peer.issuerRef", json!({"name": "ca"}), "counts as Provided"),
         ("tls.client.secretName", json!("mine"), "with mode Provided"),
         ("tls.peer.secretName", json!("mine"), "with mode Provided"),
     ]

@@ -16,6 +16,7 @@ fn minimal(kind: &str) -> Result<Value> {
     let (name, store) = ("demo", json!({"url": "s3://bucket/etcd"}));
     let spec = match kind {
         "EtcdCluster" => json!({}),
+        "EtcdUser" => json!({"clusterName": name}),
         "EtcdBackup" => json!({"clusterName": name, "store": store}),
         "EtcdBackupSchedule" => json!({"clusterName": name, "store": store, "schedule": "@daily"}),
         "EtcdRestore" => {

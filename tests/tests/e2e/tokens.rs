@@ -13,7 +13,7 @@ use crate::support::member::wait_auth;
 
 const PASSWORD: &str = "the-password";
 
-async fn cluster(test: &Test, mut config: Value) -> Result<Cluster> {
+pub async fn cluster(test: &Test, mut config: Value) -> Result<Cluster> {
     test.secret("root", json!({"password": PASSWORD})).await?;
     // On a busy host, one login at the usual cost outlasts the 2 s that etcdctl allows.
     config["bcrypt-cost"] = 4.into();
@@ -80,7 +80,7 @@ async fn wait_answer(demo: &Cluster, path: &str, token: &str, words: &str) -> Re
 }
 
 /// `etcdctl watch -i`, which puts all its watches on one stream.
-struct Stream {
+pub struct Stream {
     _process: Child,
     commands: ChildStdin,
     events: Lines<BufReader<ChildStdout>>,
@@ -90,8 +90,12 @@ struct Stream {
 impl Stream {
     /// The stream is opened by its first watch.
     async fn open(demo: &Cluster) -> Result<Self> {
+        Self::open_as(demo, &format!("root:{PASSWORD}")).await
+    }
+
+    pub async fn open_as(demo: &Cluster, login: &str) -> Result<Self> {
         let mut process = binary::command(lab::DEFAULT_ETCD, "etcdctl")?
-            .env("ETCDCTL_USER", format!("root:{PASSWORD}"))
+            .env("ETCDCTL_USER", login)
             .args([
                 "--endpoints",
                 &endpoint(demo).await?,
@@ -113,13 +117,13 @@ impl Stream {
         Ok(stream)
     }
 
-    async fn add_watch(&mut self, demo: &Cluster, key: &str) -> Result<()> {
+    pub async fn add_watch(&mut self, demo: &Cluster, key: &str) -> Result<()> {
         let command = format!("watch --rev=1 {key}\n");
         self.commands.write_all(command.as_bytes()).await?;
         self.sees_write(demo, key).await
     }
 
-    async fn sees_write(&mut self, demo: &Cluster, key: &str) -> Result<()> {
+    pub async fn sees_write(&mut self, demo: &Cluster, key: &str) -> Result<()> {
         let value = fastrand::u64(..).to_string();
         call(demo.client(0).await?.put(key, &*value, None)).await?;
         loop {

@@ -181,11 +181,8 @@ fn edits_that_cannot_be_carried_out_are_refused() {
         };
         let cases = [
             (
-                with(
-                    "storage",
-                    json!({"size": "1Gi", "storageClassName": "local"}),
-                ),
-                &["storage", "immutable"][..],
+                with("tls", json!({"client": {"issuerRef": {"name": "ca"}}})),
+                &["tls.client.mode", "immutable"][..],
             ),
             (
                 with("tls", json!({"peer": {"mode": "Disabled"}})),

@@ -100,7 +100,7 @@ fn a_faulty_secret_is_named_and_never_rolled_out() {
             "lacks the name demo-1.demo-members.apps.svc.corp.test",
         ),
         (
-            issue(Subject::Root, jiff::SignedDuration::ZERO),
+            issue(Subject::Client(Some("root")), jiff::SignedDuration::ZERO),
             "the key usage server auth",
         ),
     ];

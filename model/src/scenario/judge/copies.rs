@@ -1,8 +1,8 @@
-//! Invariant 4 where some copies of the data are corrupt, or are on deleted claims.
+//! Invariant 4 where some copies of the data are corrupt, on deleted claims or being moved.
 
 use crate::world::etcd::{Entry, Id, List, Role};
-use crate::world::round::{Phase, Seen};
-use crate::world::{At, Set, World};
+use crate::world::round::{Listing, Phase, Seen};
+use crate::world::{At, RosterState, Set, World};
 
 /// The voters that gave a hash, or would have, and whose data is corrupt or is not.
 fn copies(seen: &Seen, list: List, corrupt: bool) -> Set {
@@ -55,4 +55,27 @@ pub fn leaves_it_to_deleted_claims(world: &World, leaving: At, id: Id) -> bool {
         && world.role(leaving, id) == Some(Role::Voter)
         && world.serving(leaving).is_some()
         && (0..state.size).filter(was_deleted).count() * 2 >= state.size.into()
+}
+
+/// The volume of a pod whose node is up is given up for good, and fewer other voters are alive than
+/// the spec asks for.
+pub fn moves_without_a_successor(seen: &Seen, after: RosterState) -> bool {
+    let before = seen.roster.value.and_then(|it| it.dead_member);
+    let given_up = (after.dead_member).filter(|it| it.out && before.is_some_and(|it| !it.out));
+    let (Some(order), Some(moving), Some((cluster, list))) = (given_up, seen.moving, seen.list)
+    else {
+        return false;
+    };
+    let is_up = matches!(
+        seen.listings[usize::from(order.at)],
+        Some(Listing::Placed { down: false, .. })
+    );
+    let others = Set::of(|at| {
+        let alive = seen.answer(at).and_then(|it| it.alive);
+        at != order.at
+            && alive.is_some_and(|id| {
+                id.cluster == cluster && list.role(at, id.serial) == Some(Role::Voter)
+            })
+    });
+    is_up && others.count() < moving.size
 }

@@ -28,13 +28,13 @@ fn a_missing_class_a_full_quota_and_a_policy_are_quoted_within_a_minute() {
         test.create_named("denied", json!({"clusterSize": 1}))
             .await?;
 
-        let (start_over, retry, _) = tokio::try_join!(
+        let (edit, retry, _) = tokio::try_join!(
             advice(&plugin, "typo", &["\"netwrok\" not found", NO_WAIT]),
             advice(&plugin, "full", &["exceeded quota: small", NO_WAIT]),
             advice(&plugin, "denied", &["breaks the rule others", NO_WAIT]),
         )?;
-        plugin.shell(&start_over).await?.expect(0, &[])?;
-        typo.create(of_class("network")).await?;
+        ensure!(edit.contains("edit elcluster typo"), "{edit}");
+        typo.patch(of_class("network")).await?;
         quota(test, json!({claims: 1})).await?;
         plugin.shell(&retry).await?.expect(0, &[])?;
         tokio::try_join!(typo.ready(), full.ready()).map(drop)

@@ -1,6 +1,7 @@
 //! Certificates: who gets in, and how they are renewed, replaced and provided.
 
 mod access;
+mod cert_manager;
 mod chains;
 mod provided;
 mod rotation;
