@@ -24,13 +24,17 @@ pub struct Mounted {
 
 impl Mounted {
     pub async fn new(cluster: &Cluster) -> Result<Mounted> {
+        Mounted::secret(cluster, format!("{}-client", cluster.name)).await
+    }
+
+    pub async fn secret(cluster: &Cluster, name: String) -> Result<Mounted> {
         let (directory, mut keeper) = (tempfile::tempdir()?, JoinSet::new());
         let (cluster, path) = (cluster.clone(), directory.path().to_owned());
-        write_files(&cluster, &path).await?;
+        write_files(&cluster, &name, &path).await?;
         keeper.spawn(async move {
             loop {
                 tokio::time::sleep(Duration::from_secs(1)).await;
-                write_files(&cluster, &path).await.ok();
+                write_files(&cluster, &name, &path).await.ok();
             }
         });
         Ok(Mounted {
@@ -44,10 +48,8 @@ impl Mounted {
     }
 }
 
-async fn write_files(cluster: &Cluster, directory: &Path) -> Result<()> {
-    let secret = (cluster.api::<Secret>())
-        .get(&format!("{}-client", cluster.name))
-        .await?;
+async fn write_files(cluster: &Cluster, name: &str, directory: &Path) -> Result<()> {
+    let secret = (cluster.api::<Secret>()).get(name).await?;
     let files = secret.data.context("the Secret is empty")?;
     let both = [&*files["tls.crt"].0, &files["tls.key"].0].concat();
     for (name, bytes) in [("ca.crt", &files["ca.crt"].0), ("both.pem", &both)] {

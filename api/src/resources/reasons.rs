@@ -144,5 +144,8 @@ mod tests {
         for reason in RestoreReason::ALL {
             check(include_str!("../../../docs/recovery.md"), reason.word());
         }
+        for reason in UserReason::ALL {
+            check(include_str!("../../../docs/users.md"), reason.word());
+        }
     }
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::redact::OUR_CONTAINERS;
-use crate::cluster::{self, BACKUPS, Cluster, RESTORES, SCHEDULES};
+use crate::cluster::{self, BACKUPS, Cluster, RESTORES, SCHEDULES, USERS};
 use crate::kubectl::{self, Kubectl};
 use crate::output::compact;
 use crate::{controller, parallel, status};
@@ -92,7 +92,9 @@ fn object_queries(cluster: &Cluster, kubectl: &Kubectl) -> Vec<Query> {
         query(format!("{directory}/{plural}.yaml"), &args)
     };
     let mut queries = Vec::from(LABELLED.map(|kind| get("objects", kind, &[&cluster.selector()])));
-    queries.extend([BACKUPS, SCHEDULES, RESTORES, "events"].map(|kind| get("objects", kind, &[])));
+    queries.extend(
+        [BACKUPS, SCHEDULES, RESTORES, USERS, "events"].map(|kind| get("objects", kind, &[])),
+    );
     let leases = controller::leases(cluster, kubectl);
     let mut homes: Vec<_> = leases
         .iter()

@@ -168,9 +168,25 @@ fn a_gateway_client_logs_in_with_a_password_that_follows_its_secret() {
         log_in("the third").await?;
         plugin.ok("ctl -- put foo baz", &["OK"]).await?;
         ensure!(plugin.value("foo").await? == "baz");
-        plugin.fails("ctl -- --user root:wrong get foo", &["authentication failed"]).await?;
+        let wrong = [
+            "exec",
+            "demo-0",
+            "--",
+            "etcdctl",
+            "--user=root:wrong",
+            "get",
+            "foo",
+        ];
+        let refusal = test.kubectl(&wrong).await.err().context("it got in")?;
+        ensure!(
+            format!("{refusal:#}").contains("authentication failed"),
+            "{refusal:#}"
+        );
         let members = plugin.json("status").await?["members"].take();
-        ensure!(members[0]["dbSizeBytes"].is_u64() && members[1]["dbSizeBytes"].is_u64(), "{members}");
+        ensure!(
+            members[0]["dbSizeBytes"].is_u64() && members[1]["dbSizeBytes"].is_u64(),
+            "{members}"
+        );
 
         let shown = format!(
             "{}{}{:?}{:?}",

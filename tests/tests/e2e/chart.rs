@@ -115,7 +115,7 @@ fn alone_the_chart_is_installed_upgraded_and_uninstalled_under_a_running_cluster
 
         helm(&["uninstall", RELEASE]).await?;
         wait_for_controllers(&[]).await?;
-        let kinds = "etcdclusters,etcdbackups,etcdbackupschedules,etcdrestores";
+        let kinds = "etcdclusters,etcdbackups,etcdbackupschedules,etcdrestores,etcdusers";
         test.kubectl(&["get", kinds]).await?;
         ensure!(demo.object().await?["metadata"]["deletionTimestamp"].is_null());
         writer.wait_for_writes(10).await?;

@@ -11,7 +11,14 @@ use crate::support::edits::{ensure_refused, wait_reason};
 type Case = (&'static str, Value, &'static str, &'static str);
 
 /// Each counts as one field.
-const WHOLE: [&str; 6] = ["tls.client.issuerRef", "tls.peer.issuerRef", "bootstrap", "config", "podTemplate", "serviceTemplate"];
+const WHOLE: [&str; 6] = [
+    "tls.client.issuerRef",
+    "tls.peer.issuerRef",
+    "bootstrap",
+    "config",
+    "podTemplate",
+    "serviceTemplate",
+];
 
 fn base() -> Value {
     json!({"clusterSize": 1, "version": "3.6.17", "tls": {"caOverlap": "0s"}, "auth": {"enabled": false}})
@@ -110,8 +117,16 @@ fn refusals() -> Vec<(&'static str, Value, &'static str)> {
             json!("NotRequired"),
             "immutable",
         ),
-        ("tls.client.issuerRef", json!({"name": "ca"}), "counts as Provided"),
-        ("tls.peer.issuerRef", json!({"name": "ca"}), "counts as Provided"),
+        (
+            "tls.client.issuerRef",
+            json!({"name": "ca"}),
+            "counts as Provided",
+        ),
+        (
+            "tls.peer.issuerRef",
+            json!({"name": "ca"}),
+            "counts as Provided",
+        ),
         ("tls.client.secretName", json!("mine"), "with mode Provided"),
         ("tls.peer.secretName", json!("mine"), "with mode Provided"),
     ]

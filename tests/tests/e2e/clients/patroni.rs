@@ -7,11 +7,29 @@ use e2e::go_client::Mounted;
 use tokio::process::Command;
 
 use super::*;
+use crate::users;
 
 /// `more` is added to the settings for etcd. All else is at Patroni's defaults.
-async fn keeps_its_primary(test: &Test, spec: Value, more: Value) -> Result<()> {
-    let demo = test.ready_cluster(spec).await?;
-    let (files, directory) = (Mounted::new(&demo).await?, tempfile::tempdir()?);
+async fn keeps_its_primary(test: &Test, spec: Value, mut more: Value) -> Result<()> {
+    let demo = test.ready_cluster(spec.clone()).await?;
+    let mut secret = "demo-client";
+    if spec["auth"]["enabled"] == true {
+        let may = json!([{"prefix": "/service/shop/", "access": "ReadWrite"}]);
+        test.request(
+            "EtcdUser",
+            "patroni",
+            json!({"login": "Password", "permissions": may}),
+        )
+        .await?;
+        users::wait_user(test, "patroni", "Ready", "").await?;
+        secret = "patroni-etcd";
+        let data = users::read(test, &test.namespace, secret).await?;
+        (more["username"], more["password"]) = (json!(data["username"]), json!(data["password"]));
+    }
+    let (files, directory) = (
+        Mounted::secret(&demo, secret.into()).await?,
+        tempfile::tempdir()?,
+    );
     let programs = lab::run(&lab::file("scripts/patroni").to_string_lossy(), &[]).await?;
     let (programs, file) = (programs.trim(), |name| files.path().join(name));
     let free = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0"));
@@ -79,6 +97,11 @@ async fn keeps_its_primary(test: &Test, spec: Value, more: Value) -> Result<()> 
         .await
     };
     leads(1).await?;
+    if secret != "demo-client" {
+        test.request("EtcdUser", "other", json!({})).await?;
+        users::wait_user(test, "other", "Ready", "").await?;
+        leads(2).await?;
+    }
     demo.roll().await?;
     demo.rotate_ca().await?;
     leads(4).await?;
@@ -107,5 +130,18 @@ fn dialling_by_name_through_the_gate_it_does_too() {
 fn using_only_the_service_it_needs_no_wait_for_dns() {
     e2e::shared(async |test| {
         keeps_its_primary(test, json!({}), json!({"use_proxies": true})).await
+    });
+}
+
+#[test]
+#[ignore = "long: make test-long"]
+fn as_a_user_with_a_password_it_keeps_its_primary_also_when_another_user_comes() {
+    e2e::shared(async |test| {
+        keeps_its_primary(
+            test,
+            json!({"auth": {"enabled": true}}),
+            json!({"use_proxies": true}),
+        )
+        .await
     });
 }
