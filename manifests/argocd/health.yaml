@@ -1,4 +1,4 @@
-# Teaches Argo CD the health of our four kinds:
+# Teaches Argo CD the health of our five kinds:
 #   kubectl -n argocd patch configmap argocd-cm --patch-file manifests/argocd/health.yaml
 data:
   resource.customizations.health.etcdlauncher.io_EtcdCluster: &health |
@@ -17,8 +17,12 @@ data:
       return {status = "Degraded", message = bad.message}
     elseif good.reason == "Hibernated" or good.reason == "Paused" or good.reason == "Suspended" then
       return {status = "Suspended", message = good.message}
+    elseif obj.kind == "EtcdUser" and good.status == "False" then
+      local waits = good.reason == "Applying" or good.reason == "ClusterUnavailable"
+      return {status = waits and "Progressing" or "Degraded", message = good.message}
     end
     return {status = good.status == "True" and "Healthy" or "Progressing", message = good.message}
   resource.customizations.health.etcdlauncher.io_EtcdBackup: *health
   resource.customizations.health.etcdlauncher.io_EtcdBackupSchedule: *health
   resource.customizations.health.etcdlauncher.io_EtcdRestore: *health
+  resource.customizations.health.etcdlauncher.io_EtcdUser: *health

@@ -29,6 +29,9 @@ pub struct Users {
 pub struct User {
     /// The generation that last changed this entry.
     pub since: u64,
+    /// Its credentials are out, so the name is ours even in restored data from before that.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub issued: bool,
     /// bcrypt. Unset for a user who logs in by certificate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub password_hash: Option<String>,
@@ -137,7 +140,7 @@ impl Users {
             let mark = format!("{MARK}{name}");
             let is_marked = stored.roles.contains_key(&mark);
             let exists = stored.users.contains_key(name) || stored.roles.contains_key(name);
-            if name == ROOT || (exists && !is_marked) {
+            if name == ROOT || (exists && !is_marked && !user.issued) {
                 plan.taken.push(name.clone());
                 continue;
             }

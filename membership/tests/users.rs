@@ -84,6 +84,7 @@ fn users() -> impl Strategy<Value = Users> {
     );
     let user = user.prop_map(|(password_hash, root, keys, prefixes)| User {
         since: 1,
+        issued: false,
         password_hash,
         root,
         keys,
@@ -148,4 +149,16 @@ fn a_prefix_covers_its_keys_and_the_empty_one_covers_all() {
     ];
     assert_eq!(stored.roles, BTreeMap::from(roles));
     assert!(Users::parse(file.replace("\"version\":1", "\"version\":2").as_bytes()).is_err());
+}
+
+#[test]
+fn a_name_whose_credentials_are_out_is_taken_back_from_restored_data() {
+    let mut stored = by_hand();
+    (stored.users.get_mut("bank").unwrap().roles).insert("audit".into());
+    let issued = User { issued: true, ..User::default() };
+    let wanted = Users { users: [("bank".into(), issued)].into(), ..Users::default() };
+    follow(&mut stored, &wanted, 200);
+    assert_eq!(stored.users["bank"].roles, ["bank".into()].into());
+    follow(&mut stored, &Users::default(), 200);
+    assert!(!stored.users.contains_key("bank"));
 }

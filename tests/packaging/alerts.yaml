@@ -460,3 +460,109 @@ tests:
             exp_annotations:
               summary: The volume of apps/demo-0 is 10% free.
               runbook: docs/monitoring.md#etcddiskfilling
+
+  - name: an alarm that was over between two scrapes is told for half an hour
+    interval: 1m
+    input_series:
+      - *controller
+      - *leader
+      - series: 'etcd_controller_cluster_no_space_alarms_total{job="launcher-controller", namespace="apps",
+          name="demo"}'
+        values: 3x9 4x50
+    promql_expr_test:
+      - {eval_time: 9m, expr: *firing, exp_samples: []}
+      - eval_time: 10m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="EtcdWritesWereRefused", namespace="apps", name="demo"}', value: 1}
+      - eval_time: 35m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="EtcdWritesWereRefused", namespace="apps", name="demo"}', value: 1}
+      - {eval_time: 45m, expr: *firing, exp_samples: []}
+
+  - name: only the member whose disk has turned slow
+    interval: 1m
+    input_series:
+      - *controller
+      - *leader
+      - series: 'etcd_disk_wal_fsync_duration_seconds_bucket{job="launcher-member", namespace="apps",
+          name="demo", pod="demo-0", le="0.016"}'
+        values: 0+60x60
+      - series: 'etcd_disk_wal_fsync_duration_seconds_bucket{job="launcher-member", namespace="apps",
+          name="demo", pod="demo-0", le="0.512"}'
+        values: 0+60x60
+      - series: 'etcd_disk_wal_fsync_duration_seconds_bucket{job="launcher-member", namespace="apps",
+          name="demo", pod="demo-0", le="+Inf"}'
+        values: 0+60x60
+      - series: 'etcd_disk_wal_fsync_duration_seconds_bucket{job="launcher-member", namespace="apps",
+          name="demo", pod="demo-1", le="0.016"}'
+        values: 0+60x10 600x49
+      - series: 'etcd_disk_wal_fsync_duration_seconds_bucket{job="launcher-member", namespace="apps",
+          name="demo", pod="demo-1", le="0.512"}'
+        values: 0+60x60
+      - series: 'etcd_disk_wal_fsync_duration_seconds_bucket{job="launcher-member", namespace="apps",
+          name="demo", pod="demo-1", le="+Inf"}'
+        values: 0+60x60
+    promql_expr_test:
+      - {eval_time: 15m, expr: *firing, exp_samples: []}
+      - eval_time: 25m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="EtcdDiskSlow", namespace="apps", name="demo", pod="demo-1"}', value: 1}
+
+  - name: three elections are no alert, and one a minute is
+    interval: 1m
+    input_series:
+      - *controller
+      - *leader
+      - series: 'etcd_server_leader_changes_seen_total{job="launcher-member", namespace="apps",
+          name="demo", pod="demo-0"}'
+        values: 1x4 2 3 4x23 5+1x29
+    promql_expr_test:
+      - {eval_time: 12m, expr: *firing, exp_samples: []}
+      - eval_time: 36m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="EtcdFrequentElections", namespace="apps", name="demo"}', value: 1}
+
+  - name: data that keeps growing, and not history that is compacted each hour
+    interval: 1m
+    input_series:
+      - {series: 'up{job="launcher-controller", namespace="etcd-system"}', values: 1x240}
+      - {series: 'etcd_controller_is_leader{namespace="etcd-system"}', values: 1x240}
+      - series: 'etcd_mvcc_db_total_size_in_use_in_bytes{job="launcher-member", namespace="apps",
+          name="demo", pod="demo-0"}'
+        values: 100x120 100+4x120
+      - series: 'etcd_server_quota_backend_bytes{job="launcher-member", namespace="apps",
+          name="demo", pod="demo-0"}'
+        values: 1000x240
+      - series: 'etcd_mvcc_db_total_size_in_use_in_bytes{job="launcher-member", namespace="apps",
+          name="churn", pod="churn-0"}'
+        values: 100+10x59 100+10x59 100+10x59 100+10x59
+      - series: 'etcd_server_quota_backend_bytes{job="launcher-member", namespace="apps",
+          name="churn", pod="churn-0"}'
+        values: 1000x240
+    promql_expr_test:
+      - {eval_time: 50m, expr: *firing, exp_samples: []}
+      - {eval_time: 110m, expr: *firing, exp_samples: []}
+      - eval_time: 225m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="EtcdQuotaFullSoon", namespace="apps", name="demo"}', value: 1}
+
+  - name: no backup for two days, with no schedule to blame
+    interval: 1m
+    input_series:
+      - *controller
+      - *leader
+      - series: 'etcd_controller_cluster_backed_up_timestamp_seconds{job="launcher-controller", namespace="apps",
+          name="demo"}'
+        values: -172200x39 2400x20
+    promql_expr_test:
+      - {eval_time: 15m, expr: *firing, exp_samples: []}
+      - eval_time: 25m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="EtcdBackupTooOld", namespace="apps", name="demo"}', value: 1}
+      - {eval_time: 41m, expr: *firing, exp_samples: []}

@@ -124,6 +124,12 @@ impl EtcdUser {
         )
     }
 
+    /// Where it was given credentials, once etcd had it as ours.
+    pub fn issued_secret(&self) -> Option<(String, String)> {
+        let (namespace, name) = self.status.as_ref()?.secret.as_ref()?.split_once('/')?;
+        Some((namespace.into(), name.into()))
+    }
+
     /// The condition Ready, if it is of this generation.
     pub fn readiness(&self) -> Option<&Condition> {
         let status = self.status.as_ref()?;

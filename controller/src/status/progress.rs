@@ -171,6 +171,9 @@ fn configuring(seen: &Seen<'_>) -> Option<&'static str> {
     {
         return Some("waiting for the steward to apply auth.enabled");
     }
+    if (seen.reports.details.values().flat_map(|it| &it.users)).any(|it| it.failure.is_some()) {
+        return Some("waiting for the steward to apply the EtcdUsers; its log says what fails");
+    }
     // A routine renewal is no reason to turn unready; an edit that has yet to arrive is.
     let settled = seen.before.is("Ready") && !seen.is_edited();
     if seen.findings.policy_pending && !settled {

@@ -42,6 +42,7 @@ impl Next {
             since: self.entry(&name).map_or(0, |it| it.since),
             password_hash,
             root: user.spec.root,
+            issued: user.issued_secret().is_some(),
             ..User::default()
         };
         for permission in &user.spec.permissions {
@@ -90,7 +91,8 @@ impl Next {
         }
         list.generation = (before.generation + 1).max(now.as_millisecond().unsigned_abs());
         for (name, user) in &mut list.users {
-            if before.users.get(name) != Some(user) {
+            let issued = user.issued;
+            if before.users.get(name).map(|it| User { issued, ..it.clone() }).as_ref() != Some(user) {
                 user.since = list.generation;
             }
         }

@@ -89,7 +89,7 @@ pub async fn reconcile(scope: Scope<'_>, permit: &Permit, memory: &mut Memory) -
                     Reason::ClusterNotFound,
                     format!("there is no EtcdCluster {name} in this namespace"),
                 );
-                status::write(scope, user, Err(refusal), out).await;
+                status::write(scope, user, Err(refusal), false, out).await;
             }
             true
         }
@@ -188,7 +188,7 @@ async fn keep(
                 _
             ))
         );
-        status::write(scope, user, outcome, out).await;
+        status::write(scope, user, outcome, secrets.is_in_place(user), out).await;
     }
     is_settled
 }
@@ -231,7 +231,7 @@ async fn issue(
     let held = secrets.held(user);
     // Certificates are renewed also while the cluster is down.
     if let Err(refusal) = &login
-        && (held.is_none() || matches!(refusal.0, Reason::AuthOff | Reason::NameTaken))
+        && (held.is_none() || user.issued_secret().is_none() || matches!(refusal.0, Reason::AuthOff | Reason::NameTaken))
     {
         return Err(refusal.clone());
     }
@@ -250,8 +250,12 @@ async fn issue(
     {
         out.requeue_within(wait);
     }
-    draft.checked = None;
-    if secrets.write(user, &contents.data).await? {
+    let written = secrets.write(user, &contents.data).await;
+    // While the Secret is refused its password stays, since each new one would void all tokens.
+    if !matches!(written, Err((Reason::RequestFailed, _))) {
+        draft.checked = None;
+    }
+    if written? {
         let (namespace, name) = user.secret();
         let reason = if held.is_some() {
             "SecretRenewed"

@@ -70,9 +70,10 @@ pub fn login(cluster: &Observed<'_>, name: &str, list: &Users) -> Result<(), Ref
             "waiting for the cluster to have a quorum".into(),
         ));
     };
-    let Some(progress) = &details.users else {
-        let message =
-            "the leader's pod runs a launcher that keeps no users; run `kubectl etcd restart`";
+    // Any of them may lead when the user is to be deleted.
+    let all_keep_users = reports.details.values().all(|it| it.users.is_some());
+    let Some(progress) = details.users.as_ref().filter(|_| all_keep_users) else {
+        let message = "a pod runs a launcher that keeps no users; run `kubectl etcd restart`";
         return Err((Reason::OutdatedLauncher, message.into()));
     };
     if progress.applied.is_none() && progress.failure.is_none() {
@@ -102,6 +103,7 @@ pub async fn write(
     scope: Scope<'_>,
     user: &EtcdUser,
     outcome: Result<Issued, Refusal>,
+    has_secret: bool,
     out: &mut Outcome,
 ) {
     let mut status = user.status.clone().unwrap_or_default();
@@ -113,7 +115,8 @@ pub async fn write(
             (Reason::Ready, issued.message)
         }
         // An election or a pause changes nothing for one that works.
-        Err((Reason::ClusterUnavailable | Reason::Paused, _)) if user.is_ready() => return,
+        Err((Reason::ClusterUnavailable | Reason::Paused, _))
+            if user.is_ready() && has_secret && status.expiry_time.as_ref().is_none_or(|it| it.0 > scope.now) => return,
         Err(refusal) => refusal,
     };
     let update = Update {

@@ -58,13 +58,12 @@ impl<'a> Secrets<'a> {
             .is_some_and(|it| secret::has_credentials_of(it, user))
     }
 
-    /// The one with its credentials, which may still be where an earlier spec wanted it.
+    /// The one with its credentials, which may still be where an earlier spec wanted it. Anywhere else,
+    /// anyone could have made one.
     pub fn held(&self, user: &EtcdUser) -> Option<Arc<Secret>> {
-        let mut all = self
-            .at_target(user)
-            .into_iter()
-            .chain(self.all.get(&user.name_any())?.values());
-        all.find(|it| secret::has_credentials_of(it, user)).cloned()
+        let (all, places) = (self.all.get(&user.name_any())?, [Some(user.secret()), user.issued_secret()]);
+        let mut found = places.iter().flatten().filter_map(|place| all.get(place));
+        found.find(|it| secret::has_credentials_of(it, user)).cloned()
     }
 
     fn names_in(&self, namespace: &str) -> Names {
@@ -161,7 +160,7 @@ impl<'a> Secrets<'a> {
             {
                 let is_wanted = users.get(name).is_some_and(|user| {
                     *key == user.secret()
-                        || (!self.is_in_place(user) && secret::has_credentials_of(secret, user))
+                        || self.held(user).is_some_and(|it| Arc::ptr_eq(&it, secret))
                 });
                 if !is_wanted {
                     let names = &self.names_in(&key.0);

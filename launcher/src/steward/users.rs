@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use membership::users::{Stored, Users};
+use membership::users::{Change, Stored, Users};
 use membership::{Details, Ordinal};
 
 use crate::etcd::auth::Auth;
@@ -23,6 +23,8 @@ pub struct Keeper {
     matched: Option<(Arc<Users>, u64)>,
     /// Changes have been made since then.
     has_voided_tokens: bool,
+    /// Some have taken rights away, and etcd checks those of a watch only when it is made.
+    has_revoked: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -84,9 +86,11 @@ impl Keeper {
             return Ok(Work::Left);
         }
         self.has_voided_tokens = !plan.changes.is_empty();
+        self.has_revoked |= (plan.changes.iter())
+            .any(|it| matches!(it, Change::DeleteUser(_) | Change::Revoke(..) | Change::RevokeRole { .. }));
         if plan.changes.is_empty()
+            && (std::mem::take(&mut self.has_revoked) || uses_tokens(local, &stored))
             && local.auth_enabled() == Some(true)
-            && uses_tokens(local, &stored)
         {
             let others = pods.keys().filter(|pod| **pod != local.names.me);
             let theirs = others.map(|pod| local.peers.ask_to_reconnect(*pod));

@@ -66,6 +66,8 @@ fn batches() -> Vec<(&'static str, Vec<Case>)> {
             ("serviceTemplate", service.clone(), "service", "nodePort"),
             ("serviceTemplate", service, "service", r#""lb":"inner""#),
             ("deletionPolicy", json!("Delete"), "workload", r#""whenDeleted":"Delete""#),
+            // What it refuses has a test of its own.
+            ("deletionProtection", json!(true), "spec", r#""deletionProtection":true"#),
             // Only a dead node shows more of it, and those have tests of their own.
             ("deadMemberTimeout", json!("Never"), "spec", "Never"),
             ("quorumRecovery", json!("Automatic"), "spec", "Automatic"),

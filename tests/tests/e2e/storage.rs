@@ -199,6 +199,8 @@ fn a_size_that_no_volume_meets_is_corrected_and_a_restore_holds_a_move() {
         restore::ask(test, "back", restore::from_backup("one")).await?;
         ensure!(test.ended("EtcdRestore", "back").await?["phase"] == "Succeeded");
         wait_reason(&demo, "Degraded", "StorageRefused", "etcd release").await?;
+        let are_back = |it: &e2e::Status| it.members.iter().filter(|it| it.healthy).count() >= 2;
+        demo.wait_status("both members to have set their data aside", are_back).await?;
         let plugin = crate::plugin::Plugin::new(test)?;
         wait("the old data to be released", async || {
             plugin.ok("release --yes", &[]).await

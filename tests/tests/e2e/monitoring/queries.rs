@@ -28,7 +28,7 @@ fn selectors(mut rest: &str) -> Vec<&str> {
             "" if first == '[' => after(rest, ']'),
             "" => first.len_utf8(),
             "by" | "without" | "on" | "ignoring" => after(rest, ')'),
-            "and" | "or" | "unless" | "bool" | "sum" | "min" | "max" | "group" | "count" => {
+            "and" | "or" | "unless" | "bool" | "offset" | "sum" | "min" | "max" | "group" | "count" => {
                 word.len()
             }
             _ if first.is_numeric() || tail.starts_with('(') => word.len(),
