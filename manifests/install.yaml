@@ -55,6 +55,7 @@ spec:
               clusterSize: 3
               deadMemberTimeout: 10m
               deletionPolicy: KeepVolumes
+              deletionProtection: false
               dnsCacheTime: 30s
               hibernate: false
               paused: false
@@ -599,6 +600,12 @@ spec:
                 - Delete
                 - KeepRunning
                 type: string
+              deletionProtection:
+                default: false
+                description: >-
+                  Have the API server refuse to delete this resource, its claims or its
+                  namespace, and to restore over it. Repairs and recoveries go on.
+                type: boolean
               dnsCacheTime:
                 anyOf:
                 - enum:
@@ -1314,6 +1321,33 @@ spec:
                 items:
                   type: string
                 type: array
+              lastNoSpace:
+                description: The last time that etcd refused writes under a NOSPACE alarm.
+                properties:
+                  count:
+                    description: How many such alarms this cluster has had.
+                    minimum: 0.0
+                    type: integer
+                  endTime:
+                    description: When it was cleared. Unset while it lasts.
+                    format: date-time
+                    type: string
+                  percent:
+                    description: Its share of those bytes.
+                    maximum: 255.0
+                    minimum: 0.0
+                    type: integer
+                  prefix:
+                    description: The prefix with the most bytes among the latest writes before the alarm.
+                    type: string
+                  startTime:
+                    description: When the alarm was raised.
+                    format: date-time
+                    type: string
+                required:
+                - count
+                - startTime
+                type: object
               lastProgressTime:
                 description: "While the cluster is Progressing: when what it waits for last changed."
                 format: date-time
@@ -1447,6 +1481,10 @@ spec:
                 items:
                   type: string
                 type: array
+              quotaBytes:
+                description: The size of a member's database at which etcd refuses writes.
+                minimum: 0.0
+                type: integer
               readyMembers:
                 default: 0
                 description: The number of healthy voters.
@@ -3185,6 +3223,170 @@ rules:
   - patch
   - delete
   - deletecollection
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+  name: clusters.deletion-protection.etcdlauncher.io
+spec:
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - etcdlauncher.io
+      apiVersions:
+      - "*"
+      operations:
+      - DELETE
+      resources:
+      - etcdclusters
+  validations:
+  - expression: "!oldObject.?spec.?deletionProtection.orValue(false) || false"
+    messageExpression: "'the EtcdCluster ' + oldObject.metadata.name + ' has deletionProtection; to lift it, run: kubectl -n ' + oldObject.metadata.namespace + ' patch elcluster ' + oldObject.metadata.name + \" --type=merge -p '\" + '{\"spec\": {\"deletionProtection\": false}}' + \"'\""
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+  name: clusters.deletion-protection.etcdlauncher.io
+spec:
+  policyName: clusters.deletion-protection.etcdlauncher.io
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+  name: claims.deletion-protection.etcdlauncher.io
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    objectSelector:
+      matchLabels:
+        etcdlauncher.io/component: member
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - "*"
+      operations:
+      - DELETE
+      resources:
+      - persistentvolumeclaims
+  paramKind:
+    apiVersion: etcdlauncher.io/v1alpha1
+    kind: EtcdCluster
+  validations:
+  - expression: "!params.?spec.?deletionProtection.orValue(false) || oldObject.metadata.labels[?'etcdlauncher.io/cluster'].orValue('') != params.metadata.name || oldObject.metadata.?annotations[?'etcdlauncher.io/expendable'].orValue('') == 'true' || request.userInfo.username.matches('^system:serviceaccount:[^:]+:etcd-controller$')"
+    messageExpression: "'the EtcdCluster ' + params.metadata.name + ' has deletionProtection; to lift it, run: kubectl -n ' + params.metadata.namespace + ' patch elcluster ' + params.metadata.name + \" --type=merge -p '\" + '{\"spec\": {\"deletionProtection\": false}}' + \"'\""
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+  name: claims.deletion-protection.etcdlauncher.io
+spec:
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector: {}
+  policyName: claims.deletion-protection.etcdlauncher.io
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+  name: restores.deletion-protection.etcdlauncher.io
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - etcdlauncher.io
+      apiVersions:
+      - "*"
+      operations:
+      - CREATE
+      resources:
+      - etcdrestores
+  paramKind:
+    apiVersion: etcdlauncher.io/v1alpha1
+    kind: EtcdCluster
+  validations:
+  - expression: "!params.?spec.?deletionProtection.orValue(false) || object.spec.clusterName != params.metadata.name || object.spec.source.type == 'Survivor'"
+    messageExpression: "'the EtcdCluster ' + params.metadata.name + ' has deletionProtection; to lift it, run: kubectl -n ' + params.metadata.namespace + ' patch elcluster ' + params.metadata.name + \" --type=merge -p '\" + '{\"spec\": {\"deletionProtection\": false}}' + \"'\""
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+  name: restores.deletion-protection.etcdlauncher.io
+spec:
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector: {}
+  policyName: restores.deletion-protection.etcdlauncher.io
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+  name: namespaces.deletion-protection.etcdlauncher.io
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - "*"
+      operations:
+      - DELETE
+      resources:
+      - namespaces
+  paramKind:
+    apiVersion: etcdlauncher.io/v1alpha1
+    kind: EtcdCluster
+  validations:
+  - expression: "!params.?spec.?deletionProtection.orValue(false) || false"
+    messageExpression: "'the EtcdCluster ' + params.metadata.name + ' has deletionProtection; to lift it, run: kubectl -n ' + params.metadata.namespace + ' patch elcluster ' + params.metadata.name + \" --type=merge -p '\" + '{\"spec\": {\"deletionProtection\": false}}' + \"'\""
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+  name: namespaces.deletion-protection.etcdlauncher.io
+spec:
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector: {}
+  policyName: namespaces.deletion-protection.etcdlauncher.io
+  validationActions:
+  - Deny
 ---
 apiVersion: v1
 kind: Namespace

@@ -1,6 +1,7 @@
 //! What a client of the controller needs: the resources, the reasons in their status, the names of a
 //! cluster's objects and labels, the pods that work on its backups, and what those report.
 
+pub mod plan;
 #[cfg(feature = "resources")]
 pub mod pods;
 mod receipt;
@@ -9,6 +10,7 @@ mod recording;
 mod resources;
 mod typed_duration;
 mod typed_time;
+pub mod usage;
 
 pub use receipt::{Receipt, SourceFacts};
 pub use recording::{Point, Recording, Window};

@@ -22,6 +22,9 @@ pub use download::Download;
 pub use format::{AuthState, Metadata};
 pub use rebuild::{Invocation, Rebuild, check_versions};
 pub use retention::{Pruned, Retention, Tiers, delete_cluster, mark_verified, prune};
-pub use snapshot::{Facts, Inspector, clear_alarms, inspect_database, read_bucket};
+pub use snapshot::{
+    Facts, Inspector, Revision, clear_alarms, database_length, inspect_database, read_bucket,
+    read_revisions,
+};
 pub use store::{Store, StoreOptions, parse_duration};
 pub use upload::{BadSource, Origin, Upload};

@@ -43,7 +43,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Write install.yaml, and its parts crds/ and user-roles.yaml
+    /// Write install.yaml, and its parts crds/, user-roles.yaml and deletion-protection.yaml
     Manifests {
         /// Where the two images are
         #[arg(long, value_parser = image, default_value = manifests::DEFAULT_REGISTRY)]

@@ -1,4 +1,5 @@
-//! Gives each cluster a task of its own, and others for its backups and its users, so that none waits for another.
+//! Gives each cluster a task of its own, and others for its backups, its users and its plans, so that none
+//! waits for another.
 //!
 //! `kube::runtime::Controller` has one queue, so an edit would wait behind the polls of all other clusters.
 
@@ -75,6 +76,7 @@ pub async fn dispatch(
                 let started = match kind {
                     Kind::Cluster => tasks.spawn(task.run_cluster().instrument(span)),
                     Kind::Backups => tasks.spawn(task.run_backups().instrument(span)),
+                    Kind::Plans => tasks.spawn(task.run_plans().instrument(span)),
                     Kind::Users => tasks.spawn(task.run_users().instrument(span)),
                 };
                 running.insert(started.id(), job);
@@ -91,6 +93,7 @@ fn is_due(cache: &Cache, (namespace, name): &Key, kind: Kind) -> bool {
         Kind::Backups => {
             cache.backups.names(namespace, name) || cache.schedules.names(namespace, name)
         }
+        Kind::Plans => !reconcile::plan::requests(cache, namespace, name).is_empty(),
         Kind::Users => users::are_due(cache, namespace, name),
     }
 }
@@ -201,6 +204,13 @@ impl Task {
         while let Some((permit, scope)) = self.next_turn(Kind::Users).await {
             let pass = permit.run(|| users::reconcile(scope, &permit, &mut memory));
             self.rest_after(Kind::Users, pass).await;
+        }
+    }
+
+    async fn run_plans(self) {
+        while let Some((permit, scope)) = self.next_turn(Kind::Plans).await {
+            let pass = permit.run(|| reconcile::plan::answer(scope, &permit));
+            self.rest_after(Kind::Plans, pass).await;
         }
     }
 

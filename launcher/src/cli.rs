@@ -6,7 +6,7 @@ use clap::{Parser, Subcommand};
 
 use crate::options::{RunOptions, VOLUME};
 use crate::restore::{deliver, moving};
-use crate::{archive, found};
+use crate::{archive, found, usage};
 
 /// Runs etcd in a StatefulSet's pod, and keeps the cluster's membership right.
 #[derive(Debug, Parser)]
@@ -34,6 +34,8 @@ pub enum Command {
     Deliver(Box<deliver::Options>),
     /// Take in the data of another etcd, as the Jobs of a restore do.
     Move(Box<moving::Options>),
+    /// Say as JSON how the member in this pod is used, for `kubectl etcd top`.
+    Usage(usage::Options),
     /// Delete the data that restores have set aside on this pod's volume.
     Release {
         /// The pod's volume.

@@ -40,6 +40,7 @@ mod sockets;
 mod steward;
 mod supervisor;
 mod sync;
+mod usage;
 mod users_file;
 
 pub use etcdctl::run as etcdctl;
@@ -48,3 +49,4 @@ pub use install::install;
 pub use restore::deliver::run as deliver;
 pub use restore::moving::run as move_data;
 pub use run::run;
+pub use usage::run as usage;

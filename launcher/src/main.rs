@@ -14,10 +14,7 @@ const TERMINATION_LOG: &str = "/dev/termination-log";
 fn main() -> ExitCode {
     let mut words = std::env::args_os();
     if (words.next()).is_some_and(|name| PathBuf::from(name).ends_with("etcdctl")) {
-        return etcd_launcher::etcdctl(words.collect()).unwrap_or_else(|error| {
-            eprintln!("Error: {error:#}");
-            ExitCode::FAILURE
-        });
+        return aside(etcd_launcher::etcdctl(words.collect()));
     }
     let cli = Cli::try_parse().unwrap_or_else(|error| {
         if error.use_stderr() {
@@ -33,6 +30,10 @@ fn main() -> ExitCode {
         Command::Archive(command) => etcd_launcher::archive::run(*command).map(tell),
         Command::Deliver(options) => etcd_launcher::deliver(*options).map(tell),
         Command::Move(options) => etcd_launcher::move_data(*options).map(tell),
+        // It runs beside a member, whose termination message is not ours to write.
+        Command::Usage(options) => {
+            return aside(etcd_launcher::usage(options).map(|()| ExitCode::SUCCESS));
+        }
         Command::Release { volume } => release(volume),
     };
     match outcome {
@@ -44,6 +45,13 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn aside(outcome: anyhow::Result<ExitCode>) -> ExitCode {
+    outcome.unwrap_or_else(|error| {
+        eprintln!("Error: {error:#}");
+        ExitCode::FAILURE
+    })
 }
 
 fn tell(result: String) {

@@ -32,7 +32,7 @@ concurrentRollouts: null
 allowExternalIPs: false
 
 crds:
-  # Install and upgrade the CRDs, and the roles that let users at them. Only one release can own them.
+  # Install and upgrade the CRDs, the users' roles and the admission policies. Only one release can own them.
   install: true
 
 # Of the controller's container.

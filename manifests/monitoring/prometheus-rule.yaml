@@ -45,6 +45,15 @@ spec:
             summary: "{{ $labels.namespace }}/{{ $labels.name }} refuses writes, under an alarm that has not cleared."
             runbook: docs/monitoring.md#etcdwritesrefused
 
+        - alert: EtcdWritesWereRefused
+          expr: |
+            max by (namespace, name) (increase(etcd_controller_cluster_no_space_alarms_total[30m])) > 0
+            unless on (namespace, name) etcd_controller:cluster_resting
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.namespace }}/{{ $labels.name }} ran out of space in the last half hour."
+            runbook: docs/monitoring.md#etcdwriteswererefused
+
         # The controller knows which absences are planned, so the launchers count only where it says nothing.
         - alert: EtcdMemberDown
           expr: |
@@ -118,6 +127,48 @@ spec:
             summary: "{{ $labels.namespace }}/{{ $labels.name }} has used {{ $value | humanizePercentage }} of its quota."
             runbook: docs/monitoring.md#etcdquotafilling
 
+        # History is compacted each hour, so the hour's lowest size must have grown too.
+        - alert: EtcdQuotaFullSoon
+          expr: |
+            group by (namespace, name) (
+              predict_linear(etcd_mvcc_db_total_size_in_use_in_bytes{job="launcher-member"}[2h], 4 * 3600)
+                > (etcd_server_quota_backend_bytes{job="launcher-member"} > 0)
+              and min_over_time(etcd_mvcc_db_total_size_in_use_in_bytes{job="launcher-member"}[1h])
+                > min_over_time(etcd_mvcc_db_total_size_in_use_in_bytes{job="launcher-member"}[1h] offset 1h)
+            )
+            unless on (namespace, name) etcd_controller:cluster_resting
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "At its present rate, {{ $labels.namespace }}/{{ $labels.name }} fills its quota within 4 hours."
+            runbook: docs/monitoring.md#etcdquotafullsoon
+
+        - alert: EtcdDiskSlow
+          expr: |
+            group by (namespace, name, pod) (
+              histogram_quantile(0.99, rate(etcd_disk_wal_fsync_duration_seconds_bucket{job="launcher-member"}[5m]))
+                > 0.1
+              or histogram_quantile(
+                0.99, rate(etcd_disk_backend_commit_duration_seconds_bucket{job="launcher-member"}[5m])
+              ) > 0.25
+            )
+            unless on (namespace, name) etcd_controller:cluster_resting
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "The disk of {{ $labels.namespace }}/{{ $labels.pod }} is too slow for etcd."
+            runbook: docs/monitoring.md#etcddiskslow
+
+        # A rollout or a defragmentation makes one change, and a member that restarts sees one.
+        - alert: EtcdFrequentElections
+          expr: |
+            max by (namespace, name) (increase(etcd_server_leader_changes_seen_total{job="launcher-member"}[15m])) > 4
+            unless on (namespace, name) etcd_controller:cluster_resting
+          labels: {severity: warning}
+          annotations:
+            summary: "The leader of {{ $labels.namespace }}/{{ $labels.name }} keeps changing."
+            runbook: docs/monitoring.md#etcdfrequentelections
+
         - alert: EtcdDiskFilling
           expr: |
             min by (namespace, name, pod) (etcd_launcher_volume_free_bytes / etcd_launcher_volume_size_bytes) < 0.15
@@ -150,6 +201,16 @@ spec:
           annotations:
             summary: "The backups of the schedule {{ $labels.namespace }}/{{ $labels.name }} fail or are overdue."
             runbook: docs/monitoring.md#etcdbackupsfailing
+
+        - alert: EtcdBackupTooOld
+          expr: |
+            time() - max by (namespace, name) (etcd_controller_cluster_backed_up_timestamp_seconds) > 2 * 86400
+            unless on (namespace, name) etcd_controller:cluster_resting
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.namespace }}/{{ $labels.name }} has had no good backup for two days."
+            runbook: docs/monitoring.md#etcdbackuptooold
 
         - alert: EtcdRecordingBehind
           expr: |

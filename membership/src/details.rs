@@ -66,6 +66,9 @@ pub struct Details {
     pub data_bytes: u64,
     /// The cluster's alarms, such as `NOSPACE`.
     pub alarms: Vec<String>,
+    /// The last NOSPACE alarm that this launcher has seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub no_space: Option<NoSpace>,
     /// Its data differs from a peer's, and it serves no client until a majority of the voters
     /// has shown which of the two is right.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -91,6 +94,16 @@ pub struct Details {
     pub instance: Option<String>,
     /// The instance that this launcher takes each peer to be.
     pub peer_instances: BTreeMap<Ordinal, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NoSpace {
+    /// In seconds since 1970.
+    pub start: i64,
+    pub end: Option<i64>,
+    /// From a steward: the prefix that was written most before the alarm, and its share in percent.
+    pub cause: Option<(String, u8)>,
 }
 
 impl Details {

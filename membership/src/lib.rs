@@ -41,7 +41,7 @@ pub mod survivor;
 pub mod upkeep;
 pub mod users;
 
-pub use details::{Details, Fault, TlsDigests};
+pub use details::{Details, Fault, NoSpace, TlsDigests};
 pub use flags::OWNED_FLAGS;
 pub use format::FormatError;
 pub use hints::Hints;

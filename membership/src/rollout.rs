@@ -147,10 +147,9 @@ impl Rules {
         {
             return Err(Wait::Unhealthy(pod));
         }
-        let leads = |pod: &Ordinal| seen.pods.get(pod).is_some_and(Pod::leads);
         let pod = outdated
             .map(|(pod, _)| *pod)
-            .min_by_key(leads)
+            .min_by_key(|pod| turn(*pod, seen.pods))
             .ok_or(Wait::Settled)?;
         self.may_stop(Stop::Pod(pod), &seen.storage())
             .map_err(|hold| Wait::CostsData { pod, hold })?;
@@ -176,6 +175,14 @@ impl Rules {
             });
         last_came_up && data_is_safe
     }
+}
+
+/// Healthy pods are replaced in the order of this.
+pub fn turn(pod: Ordinal, pods: &Pods) -> impl Ord + use<> {
+    (
+        pods.get(&pod).is_some_and(Pod::leads),
+        std::cmp::Reverse(pod),
+    )
 }
 
 /// Neither the kubelet nor the pod itself says that it serves.

@@ -50,11 +50,10 @@ impl Observation<'_> {
     }
 
     /// The outdated pods in the order of their turns: the spare, the followers, the leader.
-    pub(crate) fn turns(&self, roster: &Roster, pods: &Pods) -> Vec<Ordinal> {
+    pub fn turns(&self, roster: &Roster, pods: &Pods) -> Vec<Ordinal> {
         let mut turns = Vec::from_iter(Ordinal::below(roster.size));
         turns.retain(|pod| self.outdated.contains(pod));
-        let leads = |pod: &Ordinal| pods.get(pod).is_some_and(crate::Pod::leads);
-        turns.sort_by_key(|pod| (pod.0 < self.size, leads(pod), std::cmp::Reverse(*pod)));
+        turns.sort_by_key(|pod| (pod.0 < self.size, crate::rollout::turn(*pod, pods)));
         turns
     }
 }

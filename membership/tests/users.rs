@@ -155,8 +155,14 @@ fn a_prefix_covers_its_keys_and_the_empty_one_covers_all() {
 fn a_name_whose_credentials_are_out_is_taken_back_from_restored_data() {
     let mut stored = by_hand();
     (stored.users.get_mut("bank").unwrap().roles).insert("audit".into());
-    let issued = User { issued: true, ..User::default() };
-    let wanted = Users { users: [("bank".into(), issued)].into(), ..Users::default() };
+    let issued = User {
+        issued: true,
+        ..User::default()
+    };
+    let wanted = Users {
+        users: [("bank".into(), issued)].into(),
+        ..Users::default()
+    };
     follow(&mut stored, &wanted, 200);
     assert_eq!(stored.users["bank"].roles, ["bank".into()].into());
     follow(&mut stored, &Users::default(), 200);

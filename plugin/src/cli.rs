@@ -6,8 +6,8 @@ use crate::cluster::Which;
 use crate::flags::Flags;
 use crate::output::Format;
 use crate::{
-    backup, backups, ctl, delete_backups, look, move_in, put_back, recover, release, replace,
-    report, restart, restore, rotate_ca,
+    backup, backups, ctl, delete_backups, look, move_in, plan, put_back, recover, release, replace,
+    report, restart, restore, rotate_ca, top,
 };
 
 /// Looks after the etcd clusters of etcd-launcher. In trouble, start with `kubectl etcd status`.
@@ -28,6 +28,10 @@ pub struct Cli {
 pub enum Verb {
     /// Show the members, what is wrong or awaited, and the next step
     Status(Which),
+    /// Show what fills the database, who writes and reads, and how quick each member's disk is
+    Top(top::Args),
+    /// Show what an edit would restart, delete or interrupt, without making it
+    Plan(plan::Args),
     /// Take a backup now
     Backup(backup::Args),
     /// List the backups and their schedules
@@ -69,6 +73,8 @@ impl Verb {
             Backup(_) | Restore(_) | Recover(_) | Replace(_) | Restart(_) | RotateCa(_)
             | Release(_) | MoveIn(_) | PutBack(_) | DeleteBackups(_) => true,
             Status(_)
+            | Top(_)
+            | Plan(_)
             | Backups(_)
             | Keys(_)
             | History(_)

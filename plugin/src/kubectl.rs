@@ -18,6 +18,7 @@ use crate::text;
 const USUAL: Duration = Duration::from_secs(30);
 /// For what we can do without, such as the answer of a member whose node may be dead.
 const BRIEF: Duration = Duration::from_secs(5);
+const LONG: Duration = Duration::from_secs(330);
 /// The first call at a terminal may have the user log in.
 const LOGIN: Duration = Duration::from_secs(180);
 /// After this long, such a call's stderr is shown, because it may hold a prompt.
@@ -75,6 +76,30 @@ impl Kubectl {
 
     pub fn run_briefly(&self, args: &[&str]) -> Result<String> {
         self.call(args, Input::None, BRIEF)
+    }
+
+    pub fn run_with_stdin(&self, args: &[&str]) -> Result<String> {
+        self.call(args, Input::Terminal, LOGIN)
+    }
+
+    /// A warning, such as of an unknown field, is a failure.
+    pub fn run_strictly(&self, args: &[&str]) -> Result<String> {
+        self.call(
+            &[args, &["--warnings-as-errors"]].concat(),
+            Input::None,
+            USUAL,
+        )
+    }
+
+    /// For a long command in a pod, whose stderr is shown as it comes.
+    pub fn run_with_progress(&self, args: &[&str]) -> Result<String> {
+        let mut command = self.command(args);
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()?;
+        finish(child, QUIET, LONG)
     }
 
     /// For a command that reads `--filename=-`.

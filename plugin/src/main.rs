@@ -21,6 +21,7 @@ mod move_in;
 mod output;
 mod parallel;
 mod past;
+mod plan;
 mod put_back;
 mod recover;
 mod release;
@@ -34,6 +35,7 @@ mod samples;
 mod status;
 mod stores;
 mod text;
+mod top;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -74,6 +76,8 @@ fn run(cli: Cli) -> Result<()> {
     }
     match cli.verb {
         Verb::Status(which) => status::run(&which.find(kubectl)?, kubectl, format),
+        Verb::Top(args) => top::run(&args, kubectl, format),
+        Verb::Plan(args) => plan::run(&args, kubectl, format),
         Verb::Backup(args) => backup::run(&args, kubectl, format),
         Verb::Backups(args) => backups::run(&args, kubectl, format),
         Verb::Keys(args) => look::keys(&args, kubectl, format),

@@ -41,6 +41,7 @@ pub struct Answer {
     pub db_size: u64,
     pub db_size_in_use: u64,
     pub leader: u64,
+    pub raft_term: u64,
     pub raft_index: u64,
     pub raft_applied_index: u64,
     pub is_learner: bool,

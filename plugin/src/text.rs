@@ -44,6 +44,35 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     (seconds.or_else(|_| api::parse_duration(text))).map_err(|cause| format!("{text:?}: {cause}"))
 }
 
+pub fn of_quota(size: u64, quota: u64) -> String {
+    format!(
+        "{}, {}% of the quota of {}",
+        bytes(size),
+        100 * size / quota.max(1),
+        bytes(quota)
+    )
+}
+
+pub fn no_space(alarm: &api::LastNoSpace, now: Timestamp) -> String {
+    let start = alarm.start_time.0;
+    let mut text = match &alarm.end_time {
+        Some(end) => format!(
+            "writes were refused for {}, ",
+            span(
+                end.0
+                    .duration_since(start)
+                    .unsigned_abs()
+                    .max(Duration::from_secs(1))
+            )
+        ),
+        None => "writes are refused, ".into(),
+    };
+    text += &format!("from {start} ({})", when(start, now));
+    text.extend(alarm.cause().map(|it| format!("; {it}")));
+    text.extend((alarm.count > 1).then(|| format!("; {} such alarms so far", alarm.count)));
+    text
+}
+
 pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or("-".into(), |value| value.to_string())
 }

@@ -31,6 +31,10 @@ pub const CLUSTER_ID: &str = "etcdlauncher.io/cluster-id";
 pub const VERSION: &str = "etcdlauncher.io/version";
 /// On pods: a digest of the settings that only a restart can change.
 pub const SETTINGS: &str = "etcdlauncher.io/settings";
+/// On pods: `field=digest` for each of those settings that is in use, so that a rollout can name its cause.
+pub const FIELDS: &str = "etcdlauncher.io/fields";
+/// On a claim that may be deleted in spite of `deletionProtection`.
+pub const EXPENDABLE: &str = "etcdlauncher.io/expendable";
 /// On pods: the launcher image as we asked for it, since admission may rewrite the container's.
 pub const LAUNCHER_IMAGE: &str = "etcdlauncher.io/launcher-image";
 /// On pods: their user and group IDs are left to the platform, which has refused ours.

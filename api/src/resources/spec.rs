@@ -54,6 +54,9 @@ pub struct EtcdClusterSpec {
     /// What deleting this resource leaves behind: the claims and CAs (KeepVolumes), nothing
     /// (Delete), or the running cluster (KeepRunning).
     pub deletion_policy: DeletionPolicy,
+    /// Have the API server refuse to delete this resource, its claims or its namespace, and to restore
+    /// over it. Repairs and recoveries go on.
+    pub deletion_protection: bool,
     /// How long a member's node may be down or gone before the member and its volume are replaced:
     /// a duration of at least 5s, or Never. The member is not replaced if that would make a node
     /// the first to hold half of the members.
@@ -109,6 +112,7 @@ impl Default for EtcdClusterSpec {
             storage: Storage::default(),
             resources: None,
             deletion_policy: DeletionPolicy::default(),
+            deletion_protection: false,
             dead_member_timeout: Span("10m".into()),
             quorum_recovery: QuorumRecovery::default(),
             bootstrap: None,

@@ -43,6 +43,10 @@ pub struct EtcdClusterStatus {
     /// Whether etcd's authentication was on when last seen. While it is off, every client that can
     /// connect may read and write every key.
     pub auth_enabled: Option<bool>,
+    /// The size of a member's database at which etcd refuses writes.
+    pub quota_bytes: Option<u64>,
+    /// The last time that etcd refused writes under a NOSPACE alarm.
+    pub last_no_space: Option<LastNoSpace>,
     /// The last restore or recovery, which this cluster's data comes from.
     pub last_restore: Option<LastRestore>,
     /// The IDs that this cluster had before its restores. etcd is never started again on data with
@@ -150,6 +154,34 @@ pub struct LastRestore {
     pub time: Time,
     /// What was done, and what may be missing.
     pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LastNoSpace {
+    /// When the alarm was raised.
+    pub start_time: Time,
+    /// When it was cleared. Unset while it lasts.
+    pub end_time: Option<Time>,
+    /// The prefix with the most bytes among the latest writes before the alarm.
+    pub prefix: Option<String>,
+    /// Its share of those bytes.
+    pub percent: Option<u8>,
+    /// How many such alarms this cluster has had.
+    pub count: u64,
+}
+
+impl LastNoSpace {
+    pub fn cause(&self) -> Option<String> {
+        let (prefix, percent) = (self.prefix.as_ref()?, self.percent?);
+        let keys = match prefix.as_str() {
+            "" => "keys without a slash",
+            prefix => prefix,
+        };
+        Some(format!(
+            "{percent}% of the latest data was written to {keys}"
+        ))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -75,12 +75,16 @@ type Each<'a> = &'a mut dyn FnMut(Element) -> Result<()>;
 
 impl Tree<'_> {
     pub fn open(file: &File, most_bytes: usize) -> Result<Tree<'_>> {
-        Ok(Tree {
-            head: Head::of_file(file)?,
+        Ok(Tree::under(Head::of_file(file)?, file, most_bytes))
+    }
+
+    pub(super) fn under(head: Head, file: &File, most_bytes: usize) -> Tree<'_> {
+        Tree {
+            head,
             file,
             visited: HashSet::new(),
             bytes_left: most_bytes,
-        })
+        }
     }
 
     pub fn buckets(&mut self) -> Result<Vec<Bucket>> {

@@ -8,6 +8,7 @@ mod head;
 mod inspector;
 mod journal;
 mod page;
+mod revisions;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -25,6 +26,7 @@ pub use bucket::{clear_alarms, read_bucket};
 use head::Head;
 pub use inspector::Inspector;
 use page::{Note, Part};
+pub use revisions::{Revision, database_length, read_revisions};
 pub(crate) use writer::Writer;
 
 /// The walk passes a few pages of each of four trees. More means that the pages form a cycle.

@@ -1,6 +1,7 @@
 //! The files that install the controller. The Helm chart in `manifests/chart` has the same objects.
 
 mod deployment;
+mod protection;
 mod rbac;
 
 use serde_json::{Value, json};
@@ -45,6 +46,9 @@ pub fn files(
     }
     files.push(("user-roles.yaml".into(), yaml(&rbac::users())?));
     install.extend(rbac::users());
+    let policies = Vec::from_iter(protection::policies().into_iter().map(kept));
+    files.push(("deletion-protection.yaml".into(), yaml(&policies)?));
+    install.extend(policies);
     let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
     install.push(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home, "labels": labels}}));
     if namespaces.is_empty() {
@@ -59,15 +63,17 @@ pub fn files(
     Ok(files)
 }
 
-/// Deleting a definition deletes every cluster, so Helm and Argo CD are told never to.
 fn definitions() -> [Value; 5] {
-    crd::definitions().map(|mut definition| {
-        definition["metadata"]["annotations"] = json!({
-            "helm.sh/resource-policy": "keep",
-            "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
-        });
-        definition
-    })
+    crd::definitions().map(kept)
+}
+
+/// Deleting a definition deletes every cluster, so Helm and Argo CD are told never to, nor what protects them.
+fn kept(mut object: Value) -> Value {
+    object["metadata"]["annotations"] = json!({
+        "helm.sh/resource-policy": "keep",
+        "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+    });
+    object
 }
 
 fn yaml(objects: &[Value]) -> anyhow::Result<String> {
@@ -90,7 +96,7 @@ mod tests {
 
     #[test]
     fn the_yaml_reads_back_as_the_definition() {
-        assert_eq!(install(&[])[..4], definitions());
+        assert_eq!(install(&[])[..5], definitions());
     }
 
     #[test]

@@ -9,13 +9,8 @@ use crate::observed::Observed;
 use crate::render::WantedPods;
 use crate::runtime::{Event, Outcome, Scope};
 
-/// Returns false if the pods must go on running, because the data depends on them.
-pub async fn hibernate(
-    scope: Scope<'_>,
-    cluster: &mut Observed<'_>,
-    wanted_pods: &WantedPods,
-    out: &mut Outcome,
-) -> bool {
+/// False if the pods must go on running, because the data depends on them.
+pub fn may_begin(cluster: &Observed<'_>, out: &mut Outcome) -> bool {
     let seen = Observation {
         ephemeral: cluster.spec.storage.ephemeral,
         deleted_claims: &cluster.deleted_claims(),
@@ -25,6 +20,19 @@ pub async fn hibernate(
     // Once the replicas are 0, it is too late to keep the pods.
     if cluster.view.replicas() > 0 && Rules::STRICT.may_stop(Stop::All, &seen).is_err() {
         rollout::name_deleted_claims(cluster, Some("hibernation"), out);
+        return false;
+    }
+    true
+}
+
+/// Returns false if it may not begin.
+pub async fn hibernate(
+    scope: Scope<'_>,
+    cluster: &mut Observed<'_>,
+    wanted_pods: &WantedPods,
+    out: &mut Outcome,
+) -> bool {
+    if !may_begin(cluster, out) {
         return false;
     }
     let Some(Workload { replicas, tag }) = cluster.view.workload() else {

@@ -5,6 +5,7 @@ mod hibernation;
 mod objects;
 mod owners;
 mod pace;
+pub mod plan;
 mod refresh;
 mod rollout;
 mod size;
@@ -23,7 +24,7 @@ use crate::runtime::concurrency::Permit;
 use crate::runtime::metrics::Kind;
 use crate::runtime::{Note, Outcome, Scope};
 use crate::status::{self, Findings};
-use crate::{backups, restores, roster};
+use crate::{backups, restores, roster, tls};
 
 /// What is carried from one reconciliation to the next. Losing it only delays a step.
 #[derive(Default)]
@@ -101,7 +102,7 @@ async fn steps(
         found.files_behind = refresh::pods(scope, cluster, &mut memory.files, out).await;
     }
     cluster.reports = permit.await_pods(cluster.fetch_reports()).await;
-    let certificates = objects::certificates(scope, cluster, out).await;
+    let certificates = objects::certificates(scope, cluster, tls::Writes::All, out).await;
     let pods_may_start = certificates.as_ref().is_some_and(|it| it.pods_may_start);
     if let Some(certificates) = certificates {
         (found.tls, memory.files.tls) = (Some(certificates.status), Some(certificates.wanted));

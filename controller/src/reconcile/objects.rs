@@ -92,10 +92,37 @@ pub async fn services(scope: Scope<'_>, cluster: &Observed<'_>, out: &mut Outcom
     }
 }
 
+/// Tells what would be refused of `serviceTemplate`.
+pub async fn try_service(scope: Scope<'_>, cluster: &Observed<'_>, out: &mut Outcome) {
+    let (template, live) = (
+        cluster.spec.service_template.as_ref(),
+        cluster.view.client_service.as_deref(),
+    );
+    let refusal =
+        match render::client_service(scope.names, template, scope.context.allows_external_ips) {
+            Ok(desired) => match live.and_then(|it| patch::between(&json!(it), &desired)) {
+                Some(patch) => match scope
+                    .calls
+                    .try_patch::<Service>(&scope.names.cluster, patch)
+                    .await
+                {
+                    Err(Error::Rejected { cause, .. }) => {
+                        format!("the API server refuses serviceTemplate: {cause}")
+                    }
+                    Ok(()) | Err(_) => return,
+                },
+                None => return,
+            },
+            Err(refusal) => refusal,
+        };
+    out.problem(Reason::TemplateRefused, refusal);
+}
+
 /// `None` after a failed call.
 pub async fn certificates(
     scope: Scope<'_>,
     cluster: &Observed<'_>,
+    writes: tls::Writes,
     out: &mut Outcome,
 ) -> Option<tls::Outcome> {
     let references = |owner: Option<Value>| -> Vec<OwnerReference> {
@@ -127,7 +154,7 @@ pub async fn certificates(
         client: view.client_secret.as_deref(),
         ca_config_map: view.ca_map.as_deref(),
     };
-    let mut outcome = match tls::converge(scope.calls, scope.cache, input, stored).await {
+    let mut outcome = match tls::converge(scope.calls, scope.cache, input, stored, writes).await {
         Ok(outcome) => outcome,
         Err(tls::Error::Call(error)) => return out.check(Err(error)),
         Err(error @ tls::Error::Making(_)) => {

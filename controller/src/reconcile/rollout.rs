@@ -1,6 +1,6 @@
 //! Carries out the rollout rule.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use api::Reason;
@@ -60,6 +60,10 @@ pub async fn roll_out(
         Ok(_) | Err(_) => None,
     };
     name_deleted_claims(cluster, held, out);
+    let changes = |pod| changes(cluster, input.wanted_pods, pod);
+    let outdated = facts.iter().filter(|(_, it)| it.outdated);
+    let fields = BTreeSet::from_iter(outdated.flat_map(|(pod, _)| changes(*pod)));
+    let fields = Vec::from_iter(fields).join(", ");
     let slots = &scope.context.rollouts;
     let mut reason = Reason::RollingOut;
     let wait = match step {
@@ -85,14 +89,27 @@ pub async fn roll_out(
             reason = Reason::AwaitingTurn;
             "waiting for a turn: other clusters are rolling out (--concurrent-rollouts)".into()
         }
-        Ok(step) => replace(scope, cluster, step, out).await,
+        Ok(step) => replace(scope, cluster, step, &fields, out).await,
     };
     let done = facts.values().filter(|facts| !facts.outdated).count();
     let all = cluster.view.replicas();
     Some(Note::new(
         reason,
-        format!("{done} of {all} pods are up to date; {wait}"),
+        format!("{done} of {all} pods are up to date with {fields}; {wait}"),
     ))
+}
+
+/// What has changed for a pod that is outdated. If it is not the template, it is a CA or the token key.
+pub fn changes(cluster: &Observed<'_>, wanted: &WantedPods, pod: Ordinal) -> BTreeSet<String> {
+    let is_full =
+        (cluster.reports.details.get(&pod)).is_some_and(|it| it.fault == Some(Fault::DiskFull));
+    let pod = cluster
+        .view
+        .pods
+        .get(&pod)
+        .filter(|it| wanted.outdates(it) || is_full);
+    let changes = pod.map(|it| wanted.changes(it)).filter(|it| !it.is_empty());
+    changes.unwrap_or_else(|| ["tls".into()].into())
 }
 
 /// Tells status of the deleted claims that the user has yet to deal with, and of what is `held`
@@ -168,6 +185,7 @@ async fn replace(
     scope: Scope<'_>,
     cluster: &mut Observed<'_>,
     step: Step,
+    fields: &str,
     out: &mut Outcome,
 ) -> String {
     let (Step::Delete(ordinal) | Step::Evict(ordinal)) = step;
@@ -184,7 +202,7 @@ async fn replace(
     if out.check(answer).is_some() {
         cluster.deleted_pod = Some(uid);
         scope.context.rollouts.renew(cluster.uid(), Instant::now());
-        let message = format!("replacing the outdated pod {name}");
+        let message = format!("replacing the outdated pod {name}, for a change of {fields}");
         out.announce(Event::normal("ReplacingPod", message));
     }
     Wait::Terminating(ordinal).to_string()

@@ -34,6 +34,53 @@ pub struct Memory {
     orphaned: Option<(Instant, Arc<StatefulSet>)>,
 }
 
+/// Tells status if the members may not move to the volumes that the spec asks for.
+pub fn is_refused(cluster: &Observed<'_>, out: &mut Outcome) -> bool {
+    let is_pending =
+        cluster.members_to_move().is_some_and(|it| it > 0) || !cluster.is_storage_accepted();
+    let refusal = cluster.storage_refusal().filter(|_| is_pending);
+    let tell = |it| {
+        out.problem(
+            Reason::StorageRefused,
+            format!("the volumes stay as they are: {it}"),
+        )
+    };
+    refusal.map(tell).is_some()
+}
+
+/// Returns the claims that would grow in place. Those whose class cannot expand are marked, in the view alone.
+pub async fn try_growth(
+    scope: Scope<'_>,
+    cluster: &mut Observed<'_>,
+    out: &mut Outcome,
+) -> Vec<String> {
+    let (spec, size, mut grown) = (cluster.spec, cluster.cluster_size(), Vec::new());
+    let patch = json!({"spec": {"resources": {"requests": {"storage": render::claim_size(spec).to_string()}}}});
+    for (_, claim) in cluster.view.claims.iter_mut().filter(|(pod, it)| {
+        pod.0 < size
+            && pods::is_bound(it)
+            && !claims::is_of_another_kind(it, spec)
+            && claims::is_short(it, spec)
+    }) {
+        match scope
+            .calls
+            .try_patch::<PersistentVolumeClaim>(&claim.name_any(), patch.clone())
+            .await
+        {
+            Err(Error::Rejected { cause, .. }) if cause.contains(NOT_EXPANDABLE) => {
+                let marks = Arc::make_mut(claim).annotations_mut();
+                marks.insert(CANNOT_EXPAND.into(), "true".into());
+                marks.entry(STORAGE.into()).or_default();
+            }
+            Err(error @ Error::Rejected { .. }) => {
+                out.problem(Reason::CannotGrow, error.to_string())
+            }
+            outcome => grown.extend(out.check(outcome).map(|()| claim.name_any())),
+        }
+    }
+    grown
+}
+
 /// `members` is what the size rule waits for.
 pub async fn grow(
     scope: Scope<'_>,
@@ -46,14 +93,7 @@ pub async fn grow(
     if spec.storage.ephemeral {
         return growth;
     }
-    let is_pending =
-        cluster.members_to_move().is_some_and(|it| it > 0) || !cluster.is_storage_accepted();
-    if let Some(refusal) = cluster.storage_refusal().filter(|_| is_pending) {
-        out.problem(
-            Reason::StorageRefused,
-            format!("the volumes stay as they are: {refusal}"),
-        );
-    }
+    is_refused(cluster, out);
     let size = render::claim_size(spec);
     if cluster.claim_template().is_some() && !cluster.has_claim_template() {
         growth.wait = Some(format!("giving the StatefulSet claims of {size}"));

@@ -2,7 +2,7 @@
 //! StatefulSet keeps its template, and everything else goes on.
 
 use api::Reason;
-use api::names::{ASSIGNED_IDS, LAUNCHER_IMAGE, RESTARTED_AT, SETTINGS, VERSION};
+use api::names::{ASSIGNED_IDS, FIELDS, LAUNCHER_IMAGE, RESTARTED_AT, SETTINGS, VERSION};
 use jiff::SignedDuration;
 use kube::ResourceExt;
 use membership::{Version, downgrade};
@@ -26,6 +26,8 @@ struct Defaults<'a> {
 pub struct Choice {
     /// `None` if the spec is refused and there is no earlier template to keep.
     pub wanted_pods: Option<WantedPods>,
+    /// What takes their place once the two below are over.
+    pub next: Option<WantedPods>,
     /// The backup that a minor upgrade waits for.
     pub upgrade: Option<String>,
     /// What a downgrade waits for.
@@ -128,6 +130,7 @@ fn decide(
     {
         return Choice {
             upgrade,
+            next: Some(wanted),
             ..only(stay_on(older))
         };
     }
@@ -139,7 +142,7 @@ fn decide(
     let mut downgrade = versions::downgrade_wait(version, &cluster.reports);
     // Once the template is the older version's, a pod that fails on it must stay repairable.
     let begun = live.is_some_and(|live| live.minor_only() == version.minor_only());
-    let reports = &cluster.reports;
+    let (reports, next) = (&cluster.reports, Some(wanted.clone()));
     let wanted_pods = if begun && downgrade::starts_over(&reports.pods, reports.list.as_ref()) {
         downgrade = Some(format!(
             "the downgrade needs etcd {newer} once more to regain a quorum; if the spec sets image, \
@@ -160,6 +163,7 @@ fn decide(
     });
     Choice {
         downgrade,
+        next,
         ..only(wanted_pods)
     }
 }
@@ -279,6 +283,7 @@ fn held(cluster: &Observed<'_>) -> Option<WantedPods> {
     view.stateful_set.as_ref().map(|_| WantedPods {
         template: None,
         settings: live(SETTINGS),
+        fields: live(FIELDS),
         launcher_image: live(LAUNCHER_IMAGE),
         launcher_is_chosen: cluster.spec.launcher_image == Some(live(LAUNCHER_IMAGE)),
         version: live_version(view),

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{HINTS_KEY, PORTS, ROSTER_KEY, WantedPods, member_labels};
 use crate::tls::pod_needs;
 use api::names::{
-    ASSIGNED_IDS, LAUNCHER_IMAGE, Names, RESTARTED_AT, SETTINGS, SPARE_LABEL, VERSION,
+    ASSIGNED_IDS, FIELDS, LAUNCHER_IMAGE, Names, RESTARTED_AT, SETTINGS, SPARE_LABEL, VERSION,
 };
 use api::pods::{locked_container, locked_pod, wiring};
 use api::{Amounts, ClientGate, EtcdClusterSpec, Quantity};
@@ -50,14 +50,55 @@ impl Template<'_> {
             && spec.launcher_image.is_none()
     }
 
+    fn has_password_in_environment(&self) -> bool {
+        let needs = pod_needs(self.names, &self.spec.tls, self.spec.auth.as_ref());
+        needs.env.iter().any(|var| var.value_from.is_some())
+    }
+
+    /// The value of the annotation [`FIELDS`]. It decides nothing.
+    fn fields(&self) -> String {
+        let spec = self.spec;
+        let fields = [
+            ("version", json!(self.version)),
+            ("image", json!(spec.image)),
+            ("imageRepository", json!(spec.image_repository)),
+            ("resources", json!(spec.resources)),
+            (
+                "config",
+                json!(Some(&spec.config).filter(|it| !it.is_empty())),
+            ),
+            ("podTemplate", json!(spec.pod_template)),
+            (
+                "storage.size",
+                json!(
+                    spec.storage
+                        .size
+                        .as_ref()
+                        .filter(|_| spec.storage.ephemeral)
+                ),
+            ),
+            ("clientGate", json!(self.has_gate().then_some(true))),
+            (
+                "auth.enabled",
+                json!(self.has_password_in_environment().then_some(true)),
+            ),
+            ("restartedAt", json!(self.restarted_at)),
+        ];
+        let set = fields.iter().filter(|(_, value)| !value.is_null());
+        let entries = set.map(|(name, value)| {
+            format!(
+                "{name}={:.8}",
+                transport::digest(value.to_string().as_bytes())
+            )
+        });
+        Vec::from_iter(entries).join(",")
+    }
+
     /// Covers the user's settings and not the rendered pod, so that a controller that renders
     /// them differently restarts nothing.
     fn settings(&self) -> String {
         let spec = self.spec;
-        let login = pod_needs(self.names, &spec.tls, spec.auth.as_ref())
-            .env
-            .iter()
-            .any(|var| var.value_from.is_some());
+        let login = self.has_password_in_environment();
         let modes = (
             spec.tls.client.mode(),
             spec.tls.client.client_certificates,
@@ -103,6 +144,7 @@ impl Template<'_> {
                 None => ours,
             }),
             settings: self.settings(),
+            fields: self.fields(),
             launcher_image: self.launcher_image().into(),
             launcher_is_chosen: self.spec.launcher_image.is_some(),
             version: Some(self.version),
@@ -116,6 +158,7 @@ impl Template<'_> {
         labels["app.kubernetes.io/name"] = "etcd".into();
         let mut annotations = json!({
             SETTINGS: self.settings(),
+            FIELDS: self.fields(),
             VERSION: self.version,
             LAUNCHER_IMAGE: self.launcher_image(),
             "kubectl.kubernetes.io/default-container": "etcd",

@@ -250,6 +250,15 @@ impl Calls<'_> {
         Ok(remember(store, object))
     }
 
+    /// Asks whether the API server would take this patch. Nothing is changed.
+    pub async fn try_patch<K: Kind>(self, name: &str, patch: Value) -> Result<(), Error> {
+        let (api, params, patch) = (self.api::<K>(), patching().dry_run(), Patch::Merge(patch));
+        let doing = format!("updating {} {name}", K::kind(&()));
+        call(doing, api.patch(name, &params, &patch))
+            .await
+            .map(drop)
+    }
+
     pub async fn delete<K: Kind>(self, name: &str, uid: &str, force: bool) -> Result<(), Error> {
         let params = DeleteParams {
             grace_period_seconds: force.then_some(0),

@@ -13,7 +13,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
-use crate::runtime::cache::Caches;
+use crate::runtime::cache::{Cache, Caches};
 use api::{EtcdBackupSchedule, EtcdCluster, Role};
 
 type Labels = Vec<(&'static str, String)>;
@@ -24,10 +24,11 @@ pub enum Kind {
     Cluster,
     Backups,
     Users,
+    Plans,
 }
 
 impl Kind {
-    pub const ALL: [Kind; 3] = [Kind::Cluster, Kind::Backups, Kind::Users];
+    pub const ALL: [Kind; 4] = [Kind::Cluster, Kind::Backups, Kind::Users, Kind::Plans];
 
     fn labels(self) -> Labels {
         vec![("kind", format!("{self:?}").to_lowercase())]
@@ -74,7 +75,7 @@ impl Metrics {
         let objects = Objects::default();
         for cache in caches.all().iter().filter(|_| is_leader) {
             let (clusters, schedules) = (cache.clusters.all(), cache.schedules.all());
-            (clusters.iter().flat_map(|it| &it.0)).for_each(|it| objects.cluster(it));
+            (clusters.iter().flat_map(|it| &it.0)).for_each(|it| objects.cluster(it, cache));
             (schedules.iter().flat_map(|it| &it.0)).for_each(|it| objects.schedule(it));
         }
 
@@ -92,6 +93,16 @@ impl Metrics {
         let if_true = "1 if the condition is True";
         all.register("cluster_condition", if_true, objects.cluster_conditions);
         all.register("cluster_members", "Members, by state", objects.members);
+        all.register(
+            "cluster_no_space_alarms",
+            "NOSPACE alarms",
+            objects.no_space,
+        );
+        let (help, time) = (
+            "The time of its last good backup, or else of its creation",
+            objects.backed_up,
+        );
+        all.register("cluster_backed_up_timestamp_seconds", help, time);
         let help = "A schedule's good backups";
         all.register("backup_successes", help, objects.successes);
         let help = "A schedule's failed backups";
@@ -123,6 +134,8 @@ impl Metrics {
 struct Objects {
     cluster_conditions: Family<Labels, Gauge>,
     members: Family<Labels, Gauge>,
+    no_space: Family<Labels, Counter>,
+    backed_up: Family<Labels, Gauge>,
     successes: Family<Labels, Counter>,
     failures: Family<Labels, Counter>,
     last_success: Family<Labels, Gauge>,
@@ -154,8 +167,28 @@ fn conditions(family: &Family<Labels, Gauge>, object: &impl ResourceExt, all: &[
 }
 
 impl Objects {
-    fn cluster(&self, cluster: &EtcdCluster) {
-        let status = cluster.status.clone().unwrap_or_default();
+    fn cluster(&self, cluster: &EtcdCluster, cache: &Cache) {
+        let (status, own) = (
+            cluster.status.clone().unwrap_or_default(),
+            labels(cluster, &[]),
+        );
+        let alarms = status.last_no_space.as_ref().map_or(0, |it| it.count);
+        self.no_space.get_or_create(&own).inc_by(alarms);
+        let (namespace, name) = (cluster.namespace().unwrap_or_default(), cluster.name_any());
+        let backups = cache.backups.naming(&namespace, &name).into_iter();
+        let schedules = cache
+            .schedules
+            .naming(&namespace, &name)
+            .into_iter()
+            .filter_map(|it| it.status);
+        let times = (backups
+            .filter(|it| it.succeeded())
+            .map(|it| it.status?.completion_time))
+        .chain(schedules.flat_map(|it| [it.last_success_time, it.recoverable.map(|it| it.to)]))
+        .chain([cluster.creation_timestamp()]);
+        if let Some(time) = times.flatten().max() {
+            self.backed_up.get_or_create(&own).set(time.0.as_second());
+        }
         conditions(&self.cluster_conditions, cluster, &status.conditions);
         let roles = status.members.iter().map(|it| it.role);
         let with = |role| roles.clone().filter(|it| *it == Some(role)).count() as i64;

@@ -2,7 +2,7 @@
 
 use api::{EtcdClusterStatus, MemberStatus, Role};
 
-use crate::runtime::Event;
+use crate::runtime::{Event, with_cause};
 
 fn voters(status: &EtcdClusterStatus) -> impl Iterator<Item = &MemberStatus> {
     status
@@ -48,6 +48,17 @@ pub fn changes(before: &EtcdClusterStatus, after: &EtcdClusterStatus) -> Vec<Eve
         all.push(Event::normal(
             "VersionChanged",
             format!("the oldest etcd in the cluster is now {new}, and was {old}"),
+        ));
+    }
+    let ended = |it: &EtcdClusterStatus| it.last_no_space.as_ref()?.end_time.clone();
+    if let Some((alarm, end)) =
+        (after.last_no_space.as_ref().zip(ended(after))).filter(|_| ended(before) != ended(after))
+    {
+        let (start, end) = (alarm.start_time.0, end.0);
+        let message = format!("etcd refused writes under a NOSPACE alarm from {start} to {end}");
+        all.push(Event::warning(
+            "WritesRefused",
+            with_cause(&message, alarm.cause().as_deref()),
         ));
     }
     for (kind, make) in [

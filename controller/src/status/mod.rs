@@ -5,6 +5,7 @@ mod conditions;
 mod degradation;
 mod events;
 mod members;
+mod no_space;
 mod pod;
 mod progress;
 mod resilience;
@@ -160,6 +161,15 @@ fn at_this_moment(seen: &Seen<'_>) -> EtcdClusterStatus {
         outdated_launchers: seen.outdated_launchers(),
         tls: seen.tls().cloned(),
         auth_enabled: seen.auth_enabled(),
+        quota_bytes: (seen.reports.details.values())
+            .filter_map(|it| Some(it.store?.quota).filter(|it| *it > 0))
+            .min()
+            .or(seen.before.quota_bytes),
+        last_no_space: no_space::last(
+            seen.before.last_no_space.as_ref(),
+            seen.reports.details.values(),
+            seen.now,
+        ),
         last_restore: (seen
             .restoring()
             .and_then(|it| it.last.as_ref())

@@ -23,12 +23,20 @@ pub enum Error {
     Making(String),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Writes {
+    All,
+    /// It only says what would come of them.
+    None,
+}
+
 /// Brings the four objects in line with the spec. It may be cut off and repeated at any point.
 pub async fn converge(
     calls: Calls<'_>,
     cache: &Cache,
     input: Input<'_>,
     cached: Stored<'_>,
+    writes: Writes,
 ) -> Result<Outcome, Error> {
     let provided = Side::BOTH.map(|side| {
         (side.secret_name(input.tls, input.names))
@@ -47,6 +55,9 @@ pub async fn converge(
         },
         Vec::new(),
     );
+    if writes == Writes::None {
+        return Ok(plan(input, cached, &sources)?.outcome);
+    }
     for (side, secret) in [
         (Side::Client, &mut sources.client),
         (Side::Peer, &mut sources.peer),

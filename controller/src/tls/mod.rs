@@ -29,7 +29,7 @@ mod x509;
 use std::time::Duration;
 
 pub use advance::random_password;
-pub use apply::{Error, converge};
+pub use apply::{Error, Writes, converge};
 pub use clients::ClientCa;
 use k8s_openapi::{
     api::core::v1::{ConfigMap, Secret},
@@ -92,11 +92,14 @@ impl Wanted {
 
     /// The pod has the wanted CA bundles and token key mounted, but its etcd runs with others.
     pub fn needs_restart(&self, member: &TlsDigests) -> bool {
+        !self.mounted_trust_differs(member) && self.differs_from_loaded(member)
+    }
+
+    pub fn differs_from_loaded(&self, member: &TlsDigests) -> bool {
         let wanted = &self.digests;
-        !self.mounted_trust_differs(member)
-            && (differs(&wanted.loaded_client_ca, &member.loaded_client_ca)
-                || differs(&wanted.loaded_peer_ca, &member.loaded_peer_ca)
-                || differs(&wanted.loaded_token_key, &member.loaded_token_key))
+        differs(&wanted.loaded_client_ca, &member.loaded_client_ca)
+            || differs(&wanted.loaded_peer_ca, &member.loaded_peer_ca)
+            || differs(&wanted.loaded_token_key, &member.loaded_token_key)
     }
 
     fn mounted_trust_differs(&self, member: &TlsDigests) -> bool {

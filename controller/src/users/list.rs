@@ -92,7 +92,16 @@ impl Next {
         list.generation = (before.generation + 1).max(now.as_millisecond().unsigned_abs());
         for (name, user) in &mut list.users {
             let issued = user.issued;
-            if before.users.get(name).map(|it| User { issued, ..it.clone() }).as_ref() != Some(user) {
+            if before
+                .users
+                .get(name)
+                .map(|it| User {
+                    issued,
+                    ..it.clone()
+                })
+                .as_ref()
+                != Some(user)
+            {
                 user.since = list.generation;
             }
         }

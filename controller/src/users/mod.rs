@@ -231,7 +231,9 @@ async fn issue(
     let held = secrets.held(user);
     // Certificates are renewed also while the cluster is down.
     if let Err(refusal) = &login
-        && (held.is_none() || user.issued_secret().is_none() || matches!(refusal.0, Reason::AuthOff | Reason::NameTaken))
+        && (held.is_none()
+            || user.issued_secret().is_none()
+            || matches!(refusal.0, Reason::AuthOff | Reason::NameTaken))
     {
         return Err(refusal.clone());
     }

@@ -116,7 +116,15 @@ pub async fn write(
         }
         // An election or a pause changes nothing for one that works.
         Err((Reason::ClusterUnavailable | Reason::Paused, _))
-            if user.is_ready() && has_secret && status.expiry_time.as_ref().is_none_or(|it| it.0 > scope.now) => return,
+            if user.is_ready()
+                && has_secret
+                && status
+                    .expiry_time
+                    .as_ref()
+                    .is_none_or(|it| it.0 > scope.now) =>
+        {
+            return;
+        }
         Err(refusal) => refusal,
     };
     let update = Update {

@@ -61,9 +61,14 @@ impl<'a> Secrets<'a> {
     /// The one with its credentials, which may still be where an earlier spec wanted it. Anywhere else,
     /// anyone could have made one.
     pub fn held(&self, user: &EtcdUser) -> Option<Arc<Secret>> {
-        let (all, places) = (self.all.get(&user.name_any())?, [Some(user.secret()), user.issued_secret()]);
+        let (all, places) = (
+            self.all.get(&user.name_any())?,
+            [Some(user.secret()), user.issued_secret()],
+        );
         let mut found = places.iter().flatten().filter_map(|place| all.get(place));
-        found.find(|it| secret::has_credentials_of(it, user)).cloned()
+        found
+            .find(|it| secret::has_credentials_of(it, user))
+            .cloned()
     }
 
     fn names_in(&self, namespace: &str) -> Names {

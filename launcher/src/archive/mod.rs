@@ -2,7 +2,7 @@
 //! against any etcd.
 
 pub(crate) mod access;
-mod answer;
+pub(crate) mod answer;
 mod delete;
 pub(crate) mod endpoint;
 mod fetch;

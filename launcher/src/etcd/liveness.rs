@@ -59,7 +59,11 @@ fn is_busy(metrics: &str) -> bool {
     (BUSY_GAUGES.iter()).any(|name| gauge(metrics, name).is_some_and(|value| value != 0.0))
 }
 
-fn gauge(metrics: &str, name: &str) -> Option<f64> {
+pub async fn metrics() -> Result<String, transport::Error> {
+    Ok(String::from_utf8_lossy(&get("/metrics").await?.body).into_owned())
+}
+
+pub fn gauge(metrics: &str, name: &str) -> Option<f64> {
     let mut values = metrics.lines().filter_map(|line| line.strip_prefix(name));
     values.find_map(|value| value.strip_prefix(' ')?.parse().ok())
 }
@@ -101,8 +105,7 @@ pub async fn has_had_clients() -> Result<bool, transport::Error> {
 
 /// How many gRPC calls with one of these labels have started, and how many have ended.
 async fn calls(labels: &[&str]) -> Result<[f64; 2], transport::Error> {
-    let metrics = get("/metrics").await?;
-    let metrics = String::from_utf8_lossy(&metrics.body);
+    let metrics = metrics().await?;
     Ok(
         ["grpc_server_started_total{", "grpc_server_handled_total{"].map(|counter| {
             let lines = (metrics.lines()).filter(|line| {

@@ -48,6 +48,8 @@ pub struct Local {
     pub supervision: watch::Sender<state::Supervision>,
     /// Written by the supervisor, and cleared by the health check that finds a quorum.
     pub diagnosis: watch::Sender<Diagnosis>,
+    /// Written by the health checks. The steward adds the cause.
+    pub no_space: watch::Sender<Option<membership::NoSpace>>,
     /// Written by the steward.
     pub stewardship: watch::Sender<state::Stewardship>,
     /// Each written by the module of that job. The supervisor also ends a defragmentation.
@@ -89,6 +91,7 @@ impl Local {
             run: Default::default(),
             supervision: Default::default(),
             diagnosis: Default::default(),
+            no_space: Default::default(),
             stewardship: Default::default(),
             defragmentation: Default::default(),
             restore_failure: Default::default(),

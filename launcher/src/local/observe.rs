@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use membership::alarms::{Alarm, AlarmKind};
-use membership::{Damage, Details, Etcd, Fault, MemberId, MemberList, Pod, Report, Store, Volume};
+use membership::{
+    Damage, Details, Etcd, Fault, MemberId, MemberList, NoSpace, Pod, Report, Store, Volume,
+};
 
 use super::{Diagnosis, Local, Run};
 use crate::etcd::api::Status;
@@ -67,6 +69,7 @@ impl Local {
                 damage: health.alarms().any(blamed).then_some(Damage::Inconsistent),
                 ..Diagnosis::default()
             });
+            self.note_no_space(&health);
         }
         let wastes_quota = |health: &Health| {
             (health.status.as_ref()).is_some_and(|status| sizes(status, &run).wastes_quota())
@@ -84,6 +87,21 @@ impl Local {
             self.wake_supervisor.notify_one();
         }
         health
+    }
+
+    fn note_no_space(&self, health: &Health) {
+        let is_raised = health.alarms().any(|it| it.kind == AlarmKind::NoSpace);
+        let now = jiff::Timestamp::now().as_second();
+        self.no_space.send_modify(|last| match last {
+            Some(open) if open.end.is_none() => open.end = (!is_raised).then_some(now),
+            _ if is_raised => {
+                *last = Some(NoSpace {
+                    start: now,
+                    ..NoSpace::default()
+                })
+            }
+            _ => {}
+        });
     }
 
     /// A health check that may be a moment old, and so is good for scheduling but not for a decision.
@@ -213,6 +231,7 @@ impl Local {
             instance: Some(self.instance.clone()),
             peer_instances: self.peers.instances(),
             alarms,
+            no_space: self.no_space.borrow().clone(),
             disputed: run.as_ref().is_some_and(|run| run.is_disputed),
             copy_of: state.copy_of.clone(),
             auth_enabled,

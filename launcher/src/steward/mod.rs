@@ -223,6 +223,8 @@ impl Steward {
                     list,
                     pods: &pods,
                     stores: &stores,
+                    knows_cause: (details.values().flat_map(|it| &it.no_space))
+                        .any(|it| it.end.is_none() && it.cause.is_some()),
                 };
                 // Nobody calls when a follower mounts the roster that the leader already has.
                 let is_ahead = local

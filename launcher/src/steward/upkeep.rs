@@ -11,7 +11,7 @@ use membership::{MemberList, Ordinal, Pods, Roster, Store};
 
 use crate::etcd::api::Status;
 use crate::local::{Local, Run};
-use crate::{defragment, handover};
+use crate::{defragment, handover, usage};
 
 /// Under NOSPACE only deletes move the revision. They may have freed enough, but expiring leases
 /// must not keep the members defragmenting.
@@ -20,6 +20,7 @@ const COMPACT_AGAIN_AFTER: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub struct Upkeep {
     compacted: Option<(Instant, i64)>,
+    has_sought_cause: bool,
 }
 
 /// What one round of the steward has seen.
@@ -29,6 +30,21 @@ pub struct Seen<'a> {
     pub list: &'a MemberList,
     pub pods: &'a Pods,
     pub stores: &'a BTreeMap<Ordinal, Store>,
+    /// An earlier steward has looked for the cause of this NOSPACE alarm.
+    pub knows_cause: bool,
+}
+
+/// It must come before the compaction, which drops what shows it.
+async fn note_cause(local: &Local, run: &Run) {
+    match usage::latest_writer(run.api.channel(), &local.disk).await {
+        Ok(cause) => {
+            (local.no_space).send_modify(|it| it.iter_mut().for_each(|it| it.cause = cause.clone()))
+        }
+        Err(error) => tracing::info!(
+            cause = format!("{error:#}"),
+            "cannot tell what has filled the database"
+        ),
+    }
 }
 
 impl Upkeep {
@@ -45,6 +61,7 @@ impl Upkeep {
             list,
             pods,
             stores,
+            ..
         } = *seen;
         let corrupt = alarms::has(&status.alarms, AlarmKind::Corrupt);
         let alarms: Vec<_> = status
@@ -58,6 +75,10 @@ impl Upkeep {
         });
         let compacted = self.compacted.map(|(_, revision)| revision);
         let no_space = !alarms.is_empty();
+        if !std::mem::replace(&mut self.has_sought_cause, no_space) && no_space && !seen.knows_cause
+        {
+            note_cause(local, run).await;
+        }
         let step = match upkeep::next(&Observation {
             me: status.member,
             automatic: roster.upkeep,

@@ -86,8 +86,12 @@ impl Keeper {
             return Ok(Work::Left);
         }
         self.has_voided_tokens = !plan.changes.is_empty();
-        self.has_revoked |= (plan.changes.iter())
-            .any(|it| matches!(it, Change::DeleteUser(_) | Change::Revoke(..) | Change::RevokeRole { .. }));
+        self.has_revoked |= (plan.changes.iter()).any(|it| {
+            matches!(
+                it,
+                Change::DeleteUser(_) | Change::Revoke(..) | Change::RevokeRole { .. }
+            )
+        });
         if plan.changes.is_empty()
             && (std::mem::take(&mut self.has_revoked) || uses_tokens(local, &stored))
             && local.auth_enabled() == Some(true)

@@ -6,4 +6,6 @@
 {{- end }}
 ---
 {{ .Files.Get "files/user-roles.yaml" }}
+---
+{{ .Files.Get "files/deletion-protection.yaml" }}
 {{- end }}

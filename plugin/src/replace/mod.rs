@@ -3,6 +3,7 @@
 mod plan;
 
 use anyhow::{Context, Result, ensure};
+use api::names::EXPENDABLE;
 use k8s_openapi::api::core::v1::Node;
 use serde_json::json;
 
@@ -50,6 +51,13 @@ pub fn run(args: &Args, kubectl: &Kubectl, format: Option<Format>) -> Result<()>
         decide(&cluster.again(kubectl)?)?.deletions == plan.deletions,
         "{member} has changed meanwhile, so nothing was deleted; run this again"
     );
+    if cluster.spec().deletion_protection && !cluster.spec().storage.ephemeral {
+        let (claim, mark) = (
+            format!("persistentvolumeclaim/data-{member}"),
+            format!("{EXPENDABLE}=true"),
+        );
+        kubectl.run(&["annotate", "--overwrite", &claim, &mark])?;
+    }
     delete(&plan, kubectl)?;
     if args.change.no_wait {
         return change::started(&cluster, format, &deletions);

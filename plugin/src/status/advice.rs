@@ -41,6 +41,10 @@ pub fn advise(seen: &Seen<'_>, summary: &Summary<'_>) -> Vec<Step> {
     let mut steps = Vec::new();
     if cluster.spec().paused {
         steps.push(step(
+            "See what unpausing would restart.",
+            cluster.plugin("plan", ""),
+        ));
+        steps.push(step(
             "Let the controller act again.",
             cluster.switch_off("paused"),
         ));
@@ -225,6 +229,12 @@ fn for_cluster(cluster: &Cluster) -> Vec<Step> {
         // The steps are the members', or a restore.
         MemberUnhealthy | Copied | QuorumLost | DataLost => return Vec::new(),
         ClaimDeleted => return for_deleted_claims(cluster),
+        Alarm
+            if (cluster.status().last_no_space.as_ref())
+                .is_some_and(|it| it.end_time.is_none()) =>
+        {
+            step("See what fills the database.", cluster.plugin("top", ""))
+        }
         Alarm => step("See which members have the alarm.", ctl("-- alarm list")),
         UnknownMember => step("Find that member, to remove it.", ctl("-- member list")),
         VersionRefused | ConfigRefused | TemplateRefused | InvalidSAN | UpkeepBlocked => {

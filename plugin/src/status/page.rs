@@ -159,6 +159,21 @@ fn certificates(seen: &Seen<'_>, summary: &Summary<'_>) -> String {
 fn facts(seen: &Seen<'_>, summary: &Summary<'_>) -> String {
     let now = seen.now;
     let mut facts = labelled("Cluster ID", summary.cluster_id.unwrap_or("none yet"));
+    let size = summary
+        .members
+        .iter()
+        .filter_map(|it| it.db_size_bytes)
+        .max();
+    if let Some((size, quota)) = size.zip(summary.quota_bytes) {
+        let more = "`kubectl etcd top` shows its keys, clients and disks";
+        facts += &labelled(
+            "Database",
+            format!("{}; {more}", text::of_quota(size, quota)),
+        );
+    }
+    if let Some(alarm) = summary.last_no_space {
+        facts += &labelled("NOSPACE", text::no_space(alarm, now));
+    }
     facts += &labelled("Certificates", certificates(seen, summary));
     facts += &match summary.auth_enabled {
         Some(true) => labelled("Auth", "on"),

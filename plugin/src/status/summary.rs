@@ -25,6 +25,8 @@ pub struct Summary<'a> {
     pub outdated_launchers: &'a [String],
     pub tls: Option<&'a TlsStatus>,
     pub auth_enabled: Option<bool>,
+    pub quota_bytes: Option<u64>,
+    pub last_no_space: Option<&'a api::LastNoSpace>,
     pub users: &'a [api::EtcdUser],
     pub last_good_backup: Option<&'a EtcdBackup>,
     /// One after that, which has failed or is under way.
@@ -78,6 +80,8 @@ pub fn summarize<'a>(seen: &'a Seen<'a>) -> Summary<'a> {
         outdated_launchers: &status.outdated_launchers,
         tls: status.tls.as_ref(),
         auth_enabled: status.auth_enabled,
+        quota_bytes: status.quota_bytes,
+        last_no_space: status.last_no_space.as_ref(),
         users: seen.users.as_deref().unwrap_or_default(),
         last_good_backup: known.and_then(|it| it.good_backups().next()),
         later_backup: (known.and_then(|it| it.backups.last())).filter(|it| !it.succeeded()),
@@ -106,7 +110,8 @@ fn staleness(seen: &Seen<'_>) -> Option<String> {
     if !seen.cluster.is_observed() {
         return Some("the controller has not seen the latest edit of the spec".into());
     }
-    let pods = seen.pods.as_ref().ok()?;
+    // During a change, the next pod may have gone since the status was read.
+    let pods = (seen.pods.as_ref().ok()).filter(|_| !seen.cluster.status().is("Progressing"))?;
     let is_contradicted = |it: &&MemberStatus| {
         it.healthy
             && it.reason.is_none()
@@ -134,6 +139,45 @@ fn names(seen: &Seen<'_>) -> BTreeSet<String> {
     listed.chain(pods).collect()
 }
 
+/// What a pod goes through when it is replaced.
+const PASSING: [Reason; 8] = [
+    Reason::Terminating,
+    Reason::PodMissing,
+    Reason::Pending,
+    Reason::Unreachable,
+    Reason::Joining,
+    Reason::Starting,
+    Reason::NoQuorum,
+    Reason::NotReady,
+];
+
+/// The members answer at different moments, so the one with the latest term is believed.
+fn leader<'a>(seen: &'a Seen<'_>) -> Option<&'a str> {
+    let account = seen.cluster.status();
+    let led = seen.answers.values().flatten().filter(|it| it.leader != 0);
+    let Some(latest) = led.max_by_key(|it| it.raft_term) else {
+        return account
+            .leader
+            .as_deref()
+            .filter(|it| !seen.answers.get(*it).is_some_and(Result::is_ok));
+    };
+    let mut answers = seen.answers.iter();
+    let answered = answers.find(|(_, it)| {
+        it.as_ref()
+            .is_ok_and(|it| it.header.member_id == latest.leader)
+    });
+    let listed = || {
+        account
+            .members
+            .iter()
+            .find(|it| it.id == Some(format!("{:x}", latest.leader)))
+    };
+    answered
+        .map(|(name, _)| name)
+        .or_else(|| Some(&listed()?.name))
+        .map(String::as_str)
+}
+
 fn member(seen: &Seen<'_>, name: &str) -> Member {
     let account = seen.cluster.status();
     let mut status = account.member(name).cloned().unwrap_or_default();
@@ -142,7 +186,14 @@ fn member(seen: &Seen<'_>, name: &str) -> Member {
         let pod = members::find(pods, name);
         let is_ready = pod.is_some_and(members::is_ready);
         let is_down = matches!(seen.controller, Controller::Down { .. });
-        if is_down || (status.reason.is_none() && status.healthy != is_ready) {
+        // The pods are read after the status, and all at one moment.
+        let has_come_up = is_ready
+            && seen
+                .answers
+                .get(name)
+                .is_some_and(|it| it.as_ref().is_ok_and(|it| it.is_led_voter()))
+            && status.reason().is_some_and(|it| PASSING.contains(&it));
+        if is_down || has_come_up || (status.reason.is_none() && status.healthy != is_ready) {
             (status.healthy, status.message, status.since) = (is_ready, None, None);
             let reason = pod.map_or(Reason::PodMissing, |_| Reason::NotReady);
             status.reason = (!is_ready).then(|| reason.word().into());
@@ -150,7 +201,8 @@ fn member(seen: &Seen<'_>, name: &str) -> Member {
         status.node = pod.and_then(members::node).map(String::from);
     }
     let mut member = Member {
-        leader: status.healthy && account.leader.as_deref() == Some(name),
+        leader: leader(seen) == Some(name)
+            && (status.healthy || seen.answers.get(name).is_some_and(Result::is_ok)),
         status,
         ..Member::default()
     };
@@ -168,7 +220,6 @@ fn member(seen: &Seen<'_>, name: &str) -> Member {
                 Role::Voter
             });
             member.status.version = Some(answer.version.clone());
-            member.leader = answer.leader == answer.header.member_id;
             member.db_size_bytes = Some(answer.db_size);
             member.db_in_use_bytes = Some(answer.db_size_in_use);
             member.lag = head.map(|head| head.saturating_sub(answer.raft_applied_index));

@@ -150,6 +150,10 @@ async fn back_up_raise_an_alarm_and_hibernate(test: &Test, prometheus: &Promethe
         .wait_for(&alert("EtcdWritesRefused", "small"))
         .await?;
 
+    prometheus
+        .wait_for(&firing(&alert("EtcdWritesWereRefused", "small")))
+        .await?;
+
     small.patch(json!({"hibernate": true})).await?;
     prometheus
         .wait_for(r#"etcd_controller_cluster_condition{name="small", reason="Hibernated"}"#)
@@ -173,6 +177,14 @@ fn every_query_finds_series_and_the_runbook_of_a_lost_quorum_recovers_it() {
             lose_the_quorum_and_recover(test, &demo, &prometheus),
             back_up_raise_an_alarm_and_hibernate(test, &prometheus),
         )?;
+
+        for alert in
+            "WritesWereRefused QuotaFilling QuotaFullSoon DiskSlow FrequentElections BackupTooOld"
+                .split(' ')
+        {
+            let labels = json!({"alertname": format!("Etcd{alert}"), "name": "demo", "namespace": test.namespace});
+            follow_runbook(test, &labels).await?;
+        }
 
         let queries = queries::all(&demo)?;
         let mut empty = queries.clone();

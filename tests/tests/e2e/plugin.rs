@@ -1,5 +1,7 @@
 //! `kubectl etcd`, run through kubectl as a user would.
 
+mod on_call;
+pub mod plan;
 mod runner;
 
 use e2e::prelude::*;

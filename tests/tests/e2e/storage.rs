@@ -90,6 +90,14 @@ fn claims_grow_where_the_class_allows_it_and_no_pod_restarts() {
         demo.resize(2).await?;
         ensure!(request(&demo, 0).await? == "2Gi" && request(&demo, 1).await? == "2Gi");
 
+        let plan = crate::plugin::Plugin::new(test)?
+            .json(r#"plan -p '{"spec": {"storage": {"size": "200Gi"}}}'"#)
+            .await?;
+        ensure!(
+            plan["grownVolumes"] == json!(["data-demo-0", "data-demo-1"])
+                && plan["restarted"] == json!([]),
+            "{plan}"
+        );
         demo.patch(json!({"storage": {"size": "200Gi"}})).await?;
         wait_reason(&demo, "Progressing", "GrowingVolumes", "data-demo-0").await?;
         ensure!(request(&demo, 1).await? == "200Gi");
@@ -200,7 +208,8 @@ fn a_size_that_no_volume_meets_is_corrected_and_a_restore_holds_a_move() {
         ensure!(test.ended("EtcdRestore", "back").await?["phase"] == "Succeeded");
         wait_reason(&demo, "Degraded", "StorageRefused", "etcd release").await?;
         let are_back = |it: &e2e::Status| it.members.iter().filter(|it| it.healthy).count() >= 2;
-        demo.wait_status("both members to have set their data aside", are_back).await?;
+        demo.wait_status("both members to have set their data aside", are_back)
+            .await?;
         let plugin = crate::plugin::Plugin::new(test)?;
         wait("the old data to be released", async || {
             plugin.ok("release --yes", &[]).await

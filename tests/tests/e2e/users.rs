@@ -220,17 +220,33 @@ fn a_secret_opens_its_prefix_alone_and_a_user_takes_nothing_that_is_not_its_own(
 fn a_password_stays_while_its_secret_is_refused_and_a_copy_does_not_keep_it() {
     e2e::shared(async |test| {
         let demo = test.ready_cluster(with_auth(1)).await?;
-        test.kubectl(&["create", "quota", "none", "--hard=secrets=0"]).await?;
+        test.kubectl(&["create", "quota", "none", "--hard=secrets=0"])
+            .await?;
         let probe = ["create", "secret", "generic", "probe", "--dry-run=server"];
         wait("the quota to hold", async || {
-            let refusal = test.kubectl(&probe).await.err().context("a Secret may be made")?;
-            ensure!(format!("{refusal:#}").contains("exceeded quota"), "{refusal:#}");
+            let refusal = test
+                .kubectl(&probe)
+                .await
+                .err()
+                .context("a Secret may be made")?;
+            ensure!(
+                format!("{refusal:#}").contains("exceeded quota"),
+                "{refusal:#}"
+            );
             Ok(())
         })
         .await?;
-        test.request(KIND, "mail", of_prefix("/mail/", "Password")).await?;
+        test.request(KIND, "mail", of_prefix("/mail/", "Password"))
+            .await?;
         wait_user(test, "mail", "RequestFailed", "exceeded quota").await?;
-        let list = async || test.kubectl(&["get", "configmap/demo-roster", r"-ojsonpath={.data.users\.json}"]).await;
+        let list = async || {
+            test.kubectl(&[
+                "get",
+                "configmap/demo-roster",
+                r"-ojsonpath={.data.users\.json}",
+            ])
+            .await
+        };
         let before = list().await?;
         holds(Duration::from_secs(3), "the password stays", async || {
             ensure!(list().await? == before);
@@ -240,16 +256,30 @@ fn a_password_stays_while_its_secret_is_refused_and_a_copy_does_not_keep_it() {
         test.kubectl(&["delete", "quota", "none"]).await?;
         wait_user(test, "mail", "Ready", "").await?;
 
-        let (secrets, old) = (demo.api::<Secret>(), read(test, &test.namespace, "mail-etcd").await?);
+        let (secrets, old) = (
+            demo.api::<Secret>(),
+            read(test, &test.namespace, "mail-etcd").await?,
+        );
         let mut copy = secrets.get("mail-etcd").await?;
         (copy.metadata.name, copy.metadata.resource_version) = (Some("copy".into()), None);
         copy.metadata.finalizers = Some(vec!["example.test/keep".into()]);
         let free = r#"--patch={"metadata": {"finalizers": null}}"#;
-        test.afterwards(&["kubectl", "-n", &test.namespace, "patch", "secret/copy", free])?;
+        test.afterwards(&[
+            "kubectl",
+            "-n",
+            &test.namespace,
+            "patch",
+            "secret/copy",
+            free,
+        ])?;
         secrets.create(&Default::default(), &copy).await?;
         test.kubectl(&["delete", "secret/mail-etcd"]).await?;
         wait("a new password", async || {
-            is_confined(&holder(&demo, &read(test, &test.namespace, "mail-etcd").await?)?, "/mail/").await?;
+            is_confined(
+                &holder(&demo, &read(test, &test.namespace, "mail-etcd").await?)?,
+                "/mail/",
+            )
+            .await?;
             is_refused(&holder(&demo, &old)?, "/mail/key").await
         })
         .await

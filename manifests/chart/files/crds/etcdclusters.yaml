@@ -55,6 +55,7 @@ spec:
               clusterSize: 3
               deadMemberTimeout: 10m
               deletionPolicy: KeepVolumes
+              deletionProtection: false
               dnsCacheTime: 30s
               hibernate: false
               paused: false
@@ -599,6 +600,12 @@ spec:
                 - Delete
                 - KeepRunning
                 type: string
+              deletionProtection:
+                default: false
+                description: >-
+                  Have the API server refuse to delete this resource, its claims or its
+                  namespace, and to restore over it. Repairs and recoveries go on.
+                type: boolean
               dnsCacheTime:
                 anyOf:
                 - enum:
@@ -1314,6 +1321,33 @@ spec:
                 items:
                   type: string
                 type: array
+              lastNoSpace:
+                description: The last time that etcd refused writes under a NOSPACE alarm.
+                properties:
+                  count:
+                    description: How many such alarms this cluster has had.
+                    minimum: 0.0
+                    type: integer
+                  endTime:
+                    description: When it was cleared. Unset while it lasts.
+                    format: date-time
+                    type: string
+                  percent:
+                    description: Its share of those bytes.
+                    maximum: 255.0
+                    minimum: 0.0
+                    type: integer
+                  prefix:
+                    description: The prefix with the most bytes among the latest writes before the alarm.
+                    type: string
+                  startTime:
+                    description: When the alarm was raised.
+                    format: date-time
+                    type: string
+                required:
+                - count
+                - startTime
+                type: object
               lastProgressTime:
                 description: "While the cluster is Progressing: when what it waits for last changed."
                 format: date-time
@@ -1447,6 +1481,10 @@ spec:
                 items:
                   type: string
                 type: array
+              quotaBytes:
+                description: The size of a member's database at which etcd refuses writes.
+                minimum: 0.0
+                type: integer
               readyMembers:
                 default: 0
                 description: The number of healthy voters.

@@ -3,6 +3,7 @@
 mod cost;
 mod moving;
 mod operations;
+mod top;
 
 use clap::{Parser, ValueEnum};
 use e2e::Access;
@@ -26,6 +27,8 @@ enum Part {
     Cost,
     /// How long writes are refused during a move
     Move,
+    /// `kubectl etcd top` on a million keys
+    Top,
 }
 
 #[tokio::main(worker_threads = 1)]
@@ -41,6 +44,7 @@ async fn main() -> Result<()> {
                 Part::Defaults => operations::with_defaults(&test).await,
                 Part::Gate => operations::with_the_gate(&test).await,
                 Part::Move => moving::measure(&test).await,
+                Part::Top => top::measure(&test).await,
                 Part::Cost => cost::measure(&test).await,
             }
         };

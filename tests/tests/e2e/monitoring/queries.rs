@@ -28,9 +28,8 @@ fn selectors(mut rest: &str) -> Vec<&str> {
             "" if first == '[' => after(rest, ']'),
             "" => first.len_utf8(),
             "by" | "without" | "on" | "ignoring" => after(rest, ')'),
-            "and" | "or" | "unless" | "bool" | "offset" | "sum" | "min" | "max" | "group" | "count" => {
-                word.len()
-            }
+            "and" | "or" | "unless" | "bool" | "offset" | "sum" | "min" | "max" | "group"
+            | "count" => word.len(),
             _ if first.is_numeric() || tail.starts_with('(') => word.len(),
             _ => {
                 let length = if tail.starts_with('{') {

@@ -177,8 +177,14 @@ fn a_new_peer_ca_is_staged_and_a_certificate_without_the_members_name_is_no_peer
         );
 
         let leaf = new.sign(RSA, &[wildcard(test)], BOTH_USAGES).await?;
-        new.provide(test, "mine", &leaf).await?;
-        wait_stage(&demo, Some("TrustingBoth")).await?;
+        new.provide(test, "other", &leaf).await?;
+        let edit = json!({"tls": {"peer": {"secretName": "other"}}});
+        let (plan, stage) = (
+            crate::plugin::plan::foreseen(test, &demo, edit),
+            wait_stage(&demo, Some("TrustingBoth")),
+        );
+        let (plan, _) = tokio::try_join!(plan, stage)?;
+        ensure!(plan["fields"] == json!(["tls"]), "{plan}");
         wait_stage(&demo, Some("Overlap")).await?;
         let new = new.credentials(&leaf)?;
         for ordinal in 0..3 {
