@@ -461,14 +461,17 @@ tests:
               summary: The volume of apps/demo-0 is 10% free.
               runbook: docs/monitoring.md#etcddiskfilling
 
-  - name: an alarm that was over between two scrapes is told for half an hour
+  - name: an alarm that came and went while no controller acted is told for half an hour
     interval: 1m
     input_series:
       - *controller
       - *leader
       - series: 'etcd_controller_cluster_no_space_alarms_total{job="launcher-controller", namespace="apps",
-          name="demo"}'
-        values: 3x9 4x50
+          name="demo", pod="old"}'
+        values: 3x8 stale
+      - series: 'etcd_controller_cluster_no_space_alarms_total{job="launcher-controller", namespace="apps",
+          name="demo", pod="new"}'
+        values: _x10 4x50
     promql_expr_test:
       - {eval_time: 9m, expr: *firing, exp_samples: []}
       - eval_time: 10m

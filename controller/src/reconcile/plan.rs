@@ -133,6 +133,20 @@ async fn foresee(
                 }
             }
         }
+        let mut unwell = restarted.iter().filter(|(_, it)| !pods::is_ready(it));
+        if let Some((pod, _)) = unwell.next().filter(|_| restarts_healthy_pod) {
+            let pod = names.pod(pod);
+            plan.notes.push(format!(
+                "No healthy pod is restarted until {pod} is healthy too."
+            ));
+        }
+        let mut deleted = cluster.deleted_claims();
+        deleted.retain(|pod| turns.contains(pod) || pod.0 >= size);
+        if !deleted.is_empty() {
+            plan.deleted_volumes
+                .extend(deleted.iter().map(|pod| names.claim(*pod)));
+            rollout::name_deleted_claims(cluster, None, out);
+        }
         if restarts_healthy_pod && size < 3 {
             plan.interruption = Some(format!(
                 "at size {size}, there is no quorum while a pod restarts"

@@ -116,7 +116,11 @@ pub async fn grow(
         if claims::is_short(claim, spec)
             && !(may_ask && request(scope, claim, &size, memory, out).await)
         {
-            if !claims::is_outdated(claim, spec) && !out.wrote {
+            if out.wrote {
+                growth
+                    .wait
+                    .get_or_insert(format!("asking for {size} in {}", claim.name_any()));
+            } else if !claims::is_outdated(claim, spec) {
                 growth.refusal = memory.refusal.as_ref().map(|(_, note)| note.clone());
             }
             continue;

@@ -4,7 +4,7 @@
 //! for and is not being read costs it nothing, and keeps its pages as they are.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -21,7 +21,7 @@ const DEADLINE: Duration = Duration::from_secs(10);
 const SMALLEST_HELD: u64 = 8 << 20;
 /// Writes are refused while their cause is looked for, so it goes only this far back.
 const LATEST_BYTES: u64 = 256 << 20;
-const LATEST_DEADLINE: Duration = Duration::from_secs(1);
+const LATEST_DEADLINE: Duration = Duration::from_secs(2);
 
 pub struct Held {
     pub length: u64,
@@ -72,10 +72,19 @@ impl Held {
     }
 }
 
+/// As of etcd's last commit. The file itself grows in large steps.
+pub fn length(disk: &Disk) -> Result<u64> {
+    let mut start = Vec::new();
+    File::open(disk.database())?
+        .take(16 << 10)
+        .read_to_end(&mut start)?;
+    backup::database_length(&start)
+}
+
 /// The prefix with the most bytes among the latest writes, and its share of them in percent.
 pub async fn latest_writer(etcd: Channel, disk: &Disk) -> Result<Option<(String, u8)>> {
-    let held = Held::open(etcd, disk).await?;
     let start = Instant::now();
+    let held = tokio::time::timeout(LATEST_DEADLINE, Held::open(etcd, disk)).await??;
     held.read(move |database| {
         let (mut tally, mut read) = (Tally::new(b"", 2), 0);
         database(&mut |revision, bytes| {

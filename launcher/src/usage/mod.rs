@@ -11,7 +11,7 @@ use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use api::usage::{Keys, Usage};
 
 pub use database::latest_writer;
@@ -29,6 +29,8 @@ const WINDOW: Duration = Duration::from_secs(2);
 const BETWEEN_NEWS: Duration = Duration::from_secs(1);
 /// The database cannot reuse its free pages while it is read.
 const LONGEST_READ: Duration = Duration::from_secs(300);
+/// Near the quota, a defragmentation may be waiting for us with writes refused.
+const LONGEST_NEAR_QUOTA: Duration = Duration::from_secs(15);
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -61,17 +63,17 @@ async fn watch(options: &Options) -> Result<Usage> {
     let after = metrics().await.context("its etcd does not answer")?;
     let clients = (sockets.ok().zip(traffic::Sockets::read().ok()))
         .map(|(before, after)| after.since(&before, start.elapsed(), options.limit));
-    let mut keys = None;
+    let number = |name| gauge(&after, name).unwrap_or_default() as u64;
+    let (quota_bytes, mut keys) = (number("etcd_server_quota_backend_bytes"), None);
     if let Some(depth) = options.depth {
         let revision = gauge(&before, "etcd_debugging_mvcc_current_revision");
         let revision = revision.context("etcd's metrics lack its revision")? as i64;
-        keys = Some(count_keys(options, depth, (start, revision)).await?);
+        keys = Some(count_keys(options, depth, quota_bytes, (start, revision)).await?);
     }
-    let number = |name| gauge(&after, name).unwrap_or_default() as u64;
     let now = jiff::Timestamp::now().as_second().unsigned_abs();
     Ok(Usage {
         is_leader: number("etcd_server_is_leader") == 1,
-        quota_bytes: number("etcd_server_quota_backend_bytes"),
+        quota_bytes,
         db_size_bytes: number("etcd_mvcc_db_total_size_in_bytes"),
         db_in_use_bytes: number("etcd_mvcc_db_total_size_in_use_in_bytes"),
         sync_seconds: mean(&before, &after, "etcd_disk_wal_fsync_duration_seconds"),
@@ -100,6 +102,7 @@ fn mean(before: &str, after: &str, histogram: &str) -> Option<f64> {
 async fn count_keys(
     options: &Options,
     depth: u8,
+    quota: u64,
     (since, revision): (Instant, i64),
 ) -> Result<Keys> {
     let secrets = Secrets {
@@ -110,31 +113,54 @@ async fn count_keys(
     let key = options.auth.as_deref().map(TokenKey::load).transpose()?;
     let address = (Ipv4Addr::LOCALHOST, transport::CLIENT_PORT).into();
     let etcd = channel::open(secrets, key, address, "localhost".into())?;
-    let held = Held::open(etcd, &Disk::new(VOLUME.into())).await?;
+    let disk = Disk::new(VOLUME.into());
+    let held = Held::open(etcd, &disk).await?;
     let (window, length) = (since.elapsed(), held.length);
     let mut tally = Tally::new(options.prefix.as_bytes(), depth).with_rates(revision, window);
-    // etcd comes first, if they share a core.
-    let _ = rustix::process::nice(19);
-    let (mut read, mut looked_at, mut told) = (0, 0, Instant::now());
+    let is_near_quota = length > quota / 10 * 9;
+    if !is_near_quota {
+        // etcd comes first, if they share a core.
+        let _ = rustix::process::nice(19);
+    }
+    let limit = if is_near_quota {
+        LONGEST_NEAR_QUOTA
+    } else {
+        LONGEST_READ
+    };
+    let mut told = Instant::now();
+    let mut may_go_on = move |read: u64| {
+        let grown = database::length(&disk)?;
+        ensure!(
+            grown < length + quota / 100 || grown < quota / 20 * 19,
+            "stopped counting the keys, since the database is growing towards its quota"
+        );
+        ensure!(
+            since.elapsed() < limit,
+            "stopped counting the keys after {limit:?}"
+        );
+        if told.elapsed() > BETWEEN_NEWS {
+            told = Instant::now();
+            // It fails once nobody listens.
+            writeln!(
+                std::io::stderr(),
+                "read {} of at most {} MiB",
+                read >> 20,
+                length >> 20
+            )?;
+        }
+        Ok(())
+    };
     let tally = held.read(move |database| {
+        let (mut read, mut verdict) = (0, Ok(()));
         database(&mut |revision, bytes| {
             tally.take(&revision, bytes);
-            read += bytes;
-            if read - looked_at > 1 << 20 {
-                looked_at = read;
-                if told.elapsed() > BETWEEN_NEWS {
-                    told = Instant::now();
-                    eprintln!("read {} of at most {} MiB", read >> 20, length >> 20);
-                }
-                return since.elapsed() < LONGEST_READ;
+            if (read + bytes) >> 20 > read >> 20 {
+                verdict = may_go_on(read);
             }
-            true
+            read += bytes;
+            verdict.is_ok()
         })?;
-        anyhow::ensure!(
-            since.elapsed() < LONGEST_READ,
-            "reading the database took over {LONGEST_READ:?}"
-        );
-        Ok(tally)
+        verdict.map(|()| tally)
     });
     Ok(tally.await?.finish(options.limit))
 }

@@ -85,7 +85,13 @@ impl Tally {
 
     /// For [`Self::largest`]. No key is counted under its own name, which may be a secret.
     pub fn take_bytes(&mut self, key: &[u8], live_bytes: u64) {
-        let key = &key[..key.len().min(LONGEST_PREFIX)];
+        self.add_bytes(
+            &key[..key.len().saturating_sub(1).min(LONGEST_PREFIX)],
+            live_bytes,
+        );
+    }
+
+    fn add_bytes(&mut self, key: &[u8], live_bytes: u64) {
         let prefix = self
             .directory(key)
             .unwrap_or(&key[..usize::from(key.starts_with(b"/"))]);
@@ -162,7 +168,7 @@ impl Tally {
     /// The largest first part of the keys, or a prefix in it that has most of its bytes.
     pub fn largest(&self) -> Option<(String, u8)> {
         let mut tops = Tally::new(b"", 1);
-        (self.prefixes.iter()).for_each(|(prefix, it)| tops.take_bytes(prefix, it.bytes()));
+        (self.prefixes.iter()).for_each(|(prefix, it)| tops.add_bytes(prefix, it.bytes()));
         let largest = |tally: &Tally, within: &[u8]| {
             let all = tally
                 .prefixes
@@ -263,7 +269,7 @@ mod tests {
             ("/registry/events/".into(), 75)
         );
         assert_eq!(
-            largest(&[pods, ("/tokens/s3cret", 75)]),
+            largest(&[pods, ("/tokens/s3cret/", 75)]),
             ("/tokens/".into(), 75)
         );
         assert_eq!(largest(&[pods, ("/s3cret", 75)]), ("/".into(), 75));

@@ -40,9 +40,10 @@ groups:
           summary: "{{ $labels.namespace }}/{{ $labels.name }} refuses writes, under an alarm that has not cleared."
           runbook: docs/monitoring.md#etcdwritesrefused
 
+      # The count goes on in another series when another replica of the controller takes over.
       - alert: EtcdWritesWereRefused
         expr: |
-          max by (namespace, name) (increase(etcd_controller_cluster_no_space_alarms_total[30m])) > 0
+          increase((max by (namespace, name) (etcd_controller_cluster_no_space_alarms_total))[30m:15s]) > 0
           unless on (namespace, name) etcd_controller:cluster_resting
         labels: {severity: warning}
         annotations:

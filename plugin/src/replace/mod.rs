@@ -51,14 +51,18 @@ pub fn run(args: &Args, kubectl: &Kubectl, format: Option<Format>) -> Result<()>
         decide(&cluster.again(kubectl)?)?.deletions == plan.deletions,
         "{member} has changed meanwhile, so nothing was deleted; run this again"
     );
-    if cluster.spec().deletion_protection && !cluster.spec().storage.ephemeral {
+    let mark = |change: &str| {
         let (claim, mark) = (
             format!("persistentvolumeclaim/data-{member}"),
-            format!("{EXPENDABLE}=true"),
+            format!("{EXPENDABLE}{change}"),
         );
-        kubectl.run(&["annotate", "--overwrite", &claim, &mark])?;
-    }
-    delete(&plan, kubectl)?;
+        let is_protected = cluster.spec().deletion_protection && !cluster.spec().storage.ephemeral;
+        is_protected
+            .then(|| kubectl.run(&["annotate", "--overwrite", &claim, &mark]))
+            .transpose()
+    };
+    mark("=true")?;
+    delete(&plan, kubectl).inspect_err(|_| drop(mark("-")))?;
     if args.change.no_wait {
         return change::started(&cluster, format, &deletions);
     }

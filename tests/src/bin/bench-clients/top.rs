@@ -1,8 +1,8 @@
 //! What `kubectl etcd top` takes on a million keys, against a snapshot, and what it costs the writers.
 
+use e2e::Process;
 use e2e::figures::{Figures, Goal};
 use e2e::prelude::*;
-use e2e::Process;
 use etcd_client::{Txn, TxnOp};
 use futures::future::try_join_all;
 

@@ -150,6 +150,15 @@ fn what_is_refused_or_pending_is_told_and_a_rollout_names_its_field() {
             said.any(|it| it.ends_with("demo-0, for a change of config")),
             "{events:?}"
         );
+        test.kubectl(&["delete", "pvc/data-demo-0", "--wait=false"])
+            .await?;
+        let lost = ["Volumes deleted:  data-demo-0", "ClaimDeleted"];
+        wait("the plan to know of the claim", async || {
+            plugin
+                .fails(r#"plan -p '{"spec": {"config": null}}'"#, &lost)
+                .await
+        })
+        .await?;
         ensure!(
             !test
                 .kubectl(&["get", "configmaps", "-oname"])
