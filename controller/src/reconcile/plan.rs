@@ -215,7 +215,7 @@ async fn volumes(
     if !moved.is_empty() && size < membership::MAX_SIZE {
         let (spare, size) = (names.pod(size), render::claim_size(cluster.spec));
         plan.notes.push(format!(
-            "The spare member {spare} joins first, on a new volume of {size}, and leaves last."
+            "The spare member {spare} joins first, on a new volume of {size}, and leaves last. Each member gets its data back from the others."
         ));
     }
     moved

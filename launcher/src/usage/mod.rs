@@ -29,6 +29,9 @@ const WINDOW: Duration = Duration::from_secs(2);
 const BETWEEN_NEWS: Duration = Duration::from_secs(1);
 /// The database cannot reuse its free pages while it is read.
 const LONGEST_READ: Duration = Duration::from_secs(300);
+/// After each MiB it rests this many times as long as that took, to leave the node to etcd.
+const REST_FACTOR: u32 = 5;
+const LONGEST_REST: Duration = Duration::from_millis(15);
 /// Near the quota, a defragmentation may be waiting for us with writes refused.
 const LONGEST_NEAR_QUOTA: Duration = Duration::from_secs(15);
 
@@ -118,17 +121,17 @@ async fn count_keys(
     let (window, length) = (since.elapsed(), held.length);
     let mut tally = Tally::new(options.prefix.as_bytes(), depth).with_rates(revision, window);
     let is_near_quota = length > quota / 10 * 9;
-    if !is_near_quota {
-        // etcd comes first, if they share a core.
-        let _ = rustix::process::nice(19);
-    }
     let limit = if is_near_quota {
         LONGEST_NEAR_QUOTA
     } else {
         LONGEST_READ
     };
-    let mut told = Instant::now();
+    let (mut told, mut woken) = (Instant::now(), Instant::now());
     let mut may_go_on = move |read: u64| {
+        if !is_near_quota {
+            std::thread::sleep((REST_FACTOR * woken.elapsed()).min(LONGEST_REST));
+            woken = Instant::now();
+        }
         let grown = database::length(&disk)?;
         ensure!(
             grown < length + quota / 100 || grown < quota / 20 * 19,

@@ -165,7 +165,10 @@ fn facts(seen: &Seen<'_>, summary: &Summary<'_>) -> String {
         .filter_map(|it| it.db_size_bytes)
         .max();
     if let Some((size, quota)) = size.zip(summary.quota_bytes) {
-        let more = "`kubectl etcd top` shows its keys, clients and disks";
+        let more = match size > quota / 100 * 85 {
+            true => "NEARLY FULL: `kubectl etcd top` shows what fills it",
+            false => "`kubectl etcd top` shows its keys, clients and disks",
+        };
         facts += &labelled(
             "Database",
             format!("{}; {more}", text::of_quota(size, quota)),

@@ -10,6 +10,7 @@ use crate::cluster::Cluster;
 use crate::text::{self, bytes, or_dash, table};
 
 const BAR: usize = 20;
+const LONGEST_NAME: usize = 100;
 /// Mean times in seconds. etcd's docs ask for 10 ms and 25 ms at the 99th percentile.
 const SLOW_SYNC: f64 = 0.025;
 const SLOW_COMMIT: f64 = 0.1;
@@ -87,13 +88,12 @@ fn prefixes(keys: &Keys, root: &str) -> String {
             bytes(it.live_bytes),
             bytes(it.history_bytes),
             it.keys.to_string(),
-            format!("{} {:.0}", bar(&[(share, '#')], 1000), it.writes_per_second),
-            if name.is_empty() {
-                "(other keys)"
-            } else {
-                name
-            }
-            .into(),
+            format!("{} {:.1}", bar(&[(share, '#')], 1000), it.writes_per_second),
+            match name.chars().count() {
+                0 => "(other keys)".into(),
+                ..=LONGEST_NAME => name.into(),
+                _ => format!("{name:.LONGEST_NAME$}..."),
+            },
         ]
     };
     let mut rows = Vec::from_iter(keys.prefixes.iter().map(|it| row(&it.prefix, it)));
@@ -122,7 +122,9 @@ fn members(all: &[Member]) -> String {
         notes.extend(failure.iter().map(|cause| format!("{name}: {cause}\n")));
         let Some(it) = usage else { continue };
         if it.sync_seconds > Some(SLOW_SYNC) || it.commit_seconds > Some(SLOW_COMMIT) {
-            notes += &format!("{name}: its disk is SLOW; etcd needs syncs of under 10 ms\n");
+            notes += &format!(
+                "{name}: its disk is SLOW. See what else uses it, or give the member another volume.\n"
+            );
         }
         rows.push([
             name.clone(),
@@ -157,9 +159,15 @@ fn clients(all: &[Client]) -> String {
         ]
     };
     let titles = ["TRAFFIC", "SENDS", "RECEIVES", "CONNECTIONS", "CLIENT"];
-    table(titles, &Vec::from_iter(all.iter().map(row)))
+    let text = table(titles, &Vec::from_iter(all.iter().map(row)))
         .trim_start()
-        .into()
+        .to_owned();
+    match all.iter().any(|it| it.pod.is_none()) {
+        true => {
+            text + "A bare address is of no pod that you can see: a node or a proxy may have put in its own.\n"
+        }
+        false => text,
+    }
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ const KEYS: usize = 1_000_000;
 const VALUE_BYTES: usize = 900;
 const PER_TRANSACTION: usize = 125;
 const WRITERS: usize = 8;
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 5;
 
 pub async fn measure(test: &Test) -> Result<()> {
     let demo = test.ready_cluster(json!({})).await?;
