@@ -7,15 +7,25 @@ use anyhow::anyhow;
 use object_store::Error;
 use object_store::client::{HttpError, HttpErrorKind};
 
+fn causes(error: &Error) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
+    std::iter::successors(error.source(), |cause| (*cause).source())
+}
+
+fn http_kind(error: &Error) -> Option<HttpErrorKind> {
+    causes(error).find_map(|cause| cause.downcast_ref().map(HttpError::kind))
+}
+
+pub fn is_interrupted(error: &Error) -> bool {
+    http_kind(error) == Some(HttpErrorKind::Interrupted)
+}
+
 pub fn explain(error: Error) -> anyhow::Error {
-    let causes = || std::iter::successors(error.source(), |cause| (*cause).source());
-    let root = (causes().last()).map_or_else(|| error.to_string(), ToString::to_string);
-    let http = causes().find_map(|cause| cause.downcast_ref::<HttpError>());
+    let root = (causes(&error).last()).map_or_else(|| error.to_string(), ToString::to_string);
     let server = origin(&error.to_string()).map_or(String::new(), |it| format!(" (asking {it})"));
     if let Some(fault) = transport::certificate_fault(&error) {
         return anyhow!("cannot connect to the store: {fault}{server}");
     }
-    match (http.map(HttpError::kind), root.split_once("status code: ")) {
+    match (http_kind(&error), root.split_once("status code: ")) {
         (Some(HttpErrorKind::Timeout), _) => anyhow!("the store did not answer in time{server}"),
         (Some(HttpErrorKind::Connect), _) => anyhow!("cannot connect to the store: {root}{server}"),
         (Some(_), _) => anyhow!("the connection to the store failed: {root}{server}"),

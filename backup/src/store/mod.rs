@@ -9,8 +9,10 @@ mod options;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use backon::{ConstantBuilder, Retryable};
 use object_store::path::Path;
 use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt};
 
@@ -64,7 +66,10 @@ impl Store {
 
     /// It is no error if there is no such object.
     pub(crate) async fn delete(&self, path: &Path) -> Result<()> {
-        match self.objects.delete(path).await {
+        // The client repeats only reads and uploads when a connection breaks, as a reused one may at any time.
+        let deletion = (|| self.objects.delete(path))
+            .retry(ConstantBuilder::new().with_delay(Duration::from_millis(200)));
+        match deletion.when(explain::is_interrupted).await {
             Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
             Err(error) => {
                 Err(explain(error).context(format!("deleting {}", self.location.url_of(path))))
@@ -84,5 +89,48 @@ impl Store {
 
     pub(crate) fn child(&self, file: &str) -> Path {
         self.location.path.clone().join(file)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::net::TcpListener;
+
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Flags {
+        #[command(flatten)]
+        store: StoreOptions,
+    }
+
+    #[tokio::test]
+    async fn a_deletion_outlasts_a_connection_that_is_reset() {
+        let (listener, credentials) = (
+            TcpListener::bind("127.0.0.1:0").unwrap(),
+            tempfile::tempdir().unwrap(),
+        );
+        for name in ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"] {
+            std::fs::write(credentials.path().join(name), "test").unwrap();
+        }
+        let flags = Flags::parse_from([
+            "test".into(),
+            format!("--endpoint=http://{}", listener.local_addr().unwrap()),
+            format!("--credentials={}", credentials.path().display()),
+        ]);
+        let server = std::thread::spawn(move || {
+            // Closing a socket with unread bytes resets it.
+            listener.accept()?.0.read_exact(&mut [0])?;
+            let (mut second, mut request) = (listener.accept()?.0, [0; 4096]);
+            let length = second.read(&mut request)?;
+            second.write_all(b"HTTP/1.1 204 No Content\r\n\r\n")?;
+            std::io::Result::Ok(request[..length].starts_with(b"DELETE /bucket/old "))
+        });
+        let store = Store::open("s3://bucket", &flags.store).unwrap();
+        store.delete(&store.child("old")).await.unwrap();
+        assert!(server.join().unwrap().unwrap());
     }
 }

@@ -17,6 +17,7 @@ use crate::plugin::Plugin;
 use crate::restore;
 
 #[test]
+#[ignore = "long: make test-long"]
 fn keeps_its_objects_through_a_resize() {
     e2e::shared(async |test| {
         let demo = test.ready_cluster(json!({})).await?;

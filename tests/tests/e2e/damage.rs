@@ -269,6 +269,7 @@ fn a_memory_limit_that_the_start_exceeds_is_not_damage() {
 /// The database lies on a device that has lost its end, so that reading it through etcd's memory map
 /// faults just as a truncated one does.
 #[test]
+#[ignore = "long: make test-long"]
 fn a_failing_disk_is_not_damage() {
     e2e::shared(async |test| {
         let demo = test.ready_cluster(json!({})).await?;

@@ -185,6 +185,7 @@ async fn replace_by_force(test: &Test, name: &str, spec: Value, times: usize) ->
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn a_forced_replace_ends_ready_under_every_policy() {
     e2e::shared(async |test| {
         let spec = |policy| json!({"clusterSize": 1, "deletionPolicy": policy});
@@ -226,6 +227,7 @@ fn the_data_returns_at_any_size() {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn the_data_returns_at_size_one_without_claim_zero() {
     e2e::shared(async |test| {
         let (demo, record) = written(test, json!({})).await?;
@@ -244,6 +246,7 @@ fn the_data_returns_at_size_one_without_claim_zero() {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn deleting_the_claims_too_gives_a_fresh_cluster() {
     e2e::shared(async |test| {
         let (demo, record) = written(test, json!({})).await?;

@@ -33,6 +33,7 @@ fn lost_volumes_are_replaced_also_the_leaders_and_two_of_five() {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn a_member_removed_by_hand_rejoins_after_five_failed_starts() {
     e2e::shared(async |test| {
         let demo = test.ready_cluster(json!({})).await?;

@@ -139,6 +139,7 @@ async fn kill_joiner_and_steward(demo: &Cluster) -> Result<()> {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn a_small_learner_that_misses_its_name_in_a_snapshot_is_restarted() {
     e2e::shared(async |test| {
         let is_restarted = join_by_snapshot(test, 1).await?;
@@ -148,6 +149,7 @@ fn a_small_learner_that_misses_its_name_in_a_snapshot_is_restarted() {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn a_snapshot_is_enough_to_join_an_idle_cluster() {
     e2e::shared(async |test| {
         let is_restarted = join_by_snapshot(test, 12_000).await?;

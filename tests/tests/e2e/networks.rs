@@ -54,6 +54,7 @@ impl Proxy {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn a_cluster_forms_once_a_network_that_refuses_and_resets_works() {
     e2e::shared(async |test| {
         let demo = test.cluster("demo");
@@ -94,6 +95,7 @@ fn a_cluster_forms_once_a_network_that_refuses_and_resets_works() {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn another_clusters_empty_pod_at_a_peers_address_is_ignored() {
     e2e::shared(async |test| {
         // Its other pods never start, so this one reports an empty volume for good.

@@ -35,6 +35,7 @@ fn a_stuck_etcd_fails_liveness_and_its_pod_recovers() {
 
 /// `E2E_OUTAGE_SECONDS` makes the outage last longer, up to about 500.
 #[test]
+#[ignore = "long: make test-long"]
 fn lost_quorum_a_slow_start_and_a_long_defragmentation_never_fail_liveness() {
     e2e::shared(async |test| {
         let outage = match std::env::var("E2E_OUTAGE_SECONDS") {

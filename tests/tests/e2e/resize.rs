@@ -91,6 +91,7 @@ fn regrowing_sets_stale_data_aside() {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn flipping_back_before_a_shrink_ends() {
     e2e::shared(async |test| {
         let demo = test.ready_cluster(json!({})).await?;
@@ -139,6 +140,7 @@ fn a_leaving_leader_hands_over_first() {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn unschedulable_pods_leave_quorum_alone() {
     e2e::shared(async |test| {
         let demo = with_three_volumes(test).await?;

@@ -5,6 +5,7 @@ use e2e::prelude::*;
 use crate::support::disk::stay_empty;
 
 #[test]
+#[ignore = "long: make test-long"]
 fn follows_each_size_under_any_user() {
     e2e::shared(async |test| {
         let user = 1_000_770_123;

@@ -84,6 +84,7 @@ fn no_space_is_cleared_unaided_or_by_a_larger_quota() {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn a_defragmentation_waits_for_room_on_the_disk() {
     e2e::shared(async |test| {
         test.cluster("demo").provide_volume(0).await?;
@@ -178,6 +179,7 @@ fn a_lone_member_refuses_no_write_for_space_that_is_free() {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn a_defragmentation_waits_for_a_snapshot_that_is_being_read() {
     e2e::shared(async |test| {
         let config = json!({"quota-backend-bytes": 32 * MIB});

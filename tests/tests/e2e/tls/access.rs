@@ -138,6 +138,7 @@ fn etcdctl_and_curl_need_nothing_but_the_client_secret() {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn each_side_can_be_plain_and_no_mode_can_change() {
     e2e::shared(async |test| {
         for (client, peer) in [

@@ -225,6 +225,7 @@ fn isolation(pod: IpAddr, peers: &[IpAddr]) -> String {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn deleted_secrets_return_and_lost_ca_keys_become_a_rotation() {
     e2e::shared(async |test| {
         let demo = test.ready_cluster(json!({})).await?;
