@@ -43,6 +43,7 @@ fn with_auth_on_a_cluster_resizes_replaces_and_upgrades() {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn auth_turned_on_by_hand_stays_on_and_confines_an_applications_certificate() {
     e2e::shared(async |test| {
         let demo = test.ready_cluster(json!({"clusterSize": 1})).await?;

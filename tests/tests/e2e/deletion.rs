@@ -62,6 +62,7 @@ async fn delete_after(demo: &Cluster, edit: Value) -> Result<()> {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn a_policy_that_was_observed_holds_while_paused_hibernated_or_refused() {
     e2e::shared(async |test| {
         let spec = json!({"clusterSize": 1, "deletionPolicy": "Delete"});

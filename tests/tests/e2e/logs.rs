@@ -45,6 +45,7 @@ async fn bears(demo: &Cluster, writers: usize, times: usize, bytes: usize) -> Re
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn the_log_stays_within_a_small_volume() {
     e2e::shared(async |test| {
         let demo = on_small_volumes(test, 600, json!({"clusterSize": 1})).await?;

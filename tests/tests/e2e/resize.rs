@@ -120,6 +120,7 @@ fn flipping_back_before_a_shrink_ends() {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn a_leaving_leader_hands_over_first() {
     e2e::shared(async |test| {
         let demo = test.ready_cluster(json!({})).await?;

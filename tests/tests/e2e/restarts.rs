@@ -79,6 +79,7 @@ fn alone_all_pods_return_without_the_controller() {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn an_ephemeral_pod_returns_as_a_new_member() {
     e2e::shared(async |test| {
         let demo = test

@@ -34,6 +34,7 @@ fn follows_each_size_under_any_user() {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn etcd_variables_in_the_pod_are_ignored() {
     e2e::shared(async |test| {
         let etcd = test

@@ -66,6 +66,7 @@ fn a_flag_that_the_launcher_lacks() {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn a_flag_that_etcd_lacks() {
     with_arguments(&["--", "--no-such-flag=1"], &["no-such-flag"]);
 }

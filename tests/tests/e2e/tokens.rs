@@ -141,6 +141,7 @@ impl Stream {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn auth_token_ttl_sets_how_long_a_token_lasts() {
     e2e::shared(async |test| {
         let demo = cluster(test, json!({"auth-token-ttl": 10})).await?;

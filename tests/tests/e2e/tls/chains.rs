@@ -178,6 +178,7 @@ fn the_controller_and_etcd_agree_on_each_chain() {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn a_new_peer_ca_that_is_no_ca_is_not_rolled_out() {
     e2e::shared(async |test| {
         provide(test, &make(test, CASES[0].0).await?).await?;

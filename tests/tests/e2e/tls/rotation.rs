@@ -82,6 +82,7 @@ fn short_lived_certificates_renew_with_no_restart() {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn a_cluster_wakes_under_its_old_ca_after_its_certificates_expired() {
     e2e::shared(async |test| {
         let demo = test
