@@ -91,7 +91,7 @@ fn prefixes(keys: &Keys, root: &str) -> String {
             format!("{} {:.1}", bar(&[(share, '#')], 1000), it.writes_per_second),
             match name.chars().count() {
                 0 => "(other keys)".into(),
-                ..=LONGEST_NAME => name.into(),
+                1..=LONGEST_NAME => name.into(),
                 _ => format!("{name:.LONGEST_NAME$}..."),
             },
         ]
