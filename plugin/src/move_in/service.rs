@@ -205,10 +205,10 @@ fn takes_the_same_clients(cluster: &Cluster, etcd: &EtcdSource, facts: &SourceFa
         .or(cluster.status().auth_enabled.filter(|it| *it));
     let needed = match (has_tls, spec.tls.client.mode(), is_on) {
         (false, TlsMode::Managed | TlsMode::Provided, _) => {
-            "tls.client.mode(): Disabled, since they speak plain HTTP"
+            "tls.client.mode: Disabled, since they speak plain HTTP"
         }
         (true, TlsMode::Managed | TlsMode::Disabled, _) => {
-            "tls.client.mode(): Provided, with the source's CA and a certificate for the Service's names"
+            "tls.client.mode: Provided, with the source's CA and a certificate for the Service's names"
         }
         (_, _, Some(true)) if !facts.auth => "auth off, since they do not log in",
         (_, _, Some(false)) if facts.auth => {
