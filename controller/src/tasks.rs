@@ -193,6 +193,7 @@ impl Task {
 
     async fn run_backups(self) {
         let mut memory = backups::Memory::default();
+        tokio::time::sleep(DEBOUNCE).await;
         while let Some((permit, scope)) = self.next_turn(Kind::Backups).await {
             let pass = permit.run(|| backups::reconcile(scope, &mut memory));
             self.rest_after(Kind::Backups, pass).await;
@@ -201,6 +202,7 @@ impl Task {
 
     async fn run_users(self) {
         let mut memory = users::Memory::default();
+        tokio::time::sleep(DEBOUNCE).await;
         while let Some((permit, scope)) = self.next_turn(Kind::Users).await {
             let pass = permit.run(|| users::reconcile(scope, &permit, &mut memory));
             self.rest_after(Kind::Users, pass).await;
@@ -208,6 +210,7 @@ impl Task {
     }
 
     async fn run_plans(self) {
+        tokio::time::sleep(DEBOUNCE).await;
         while let Some((permit, scope)) = self.next_turn(Kind::Plans).await {
             let pass = permit.run(|| reconcile::plan::answer(scope, &permit));
             self.rest_after(Kind::Plans, pass).await;
@@ -216,7 +219,6 @@ impl Task {
 
     /// `None` once there is nothing left to look after.
     async fn next_turn(&self, kind: Kind) -> Option<(Permit, Scope<'_>)> {
-        tokio::time::sleep(DEBOUNCE).await;
         let permit = self.context.limiter.acquire(&self.changed, || false).await;
         let scope = Scope::new(&self.context, &self.cache, &self.names);
         self.is_due(kind).then_some((permit, scope))

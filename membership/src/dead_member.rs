@@ -96,7 +96,7 @@ impl Rules {
             Some(order(self, seen, pod, placement, down_for))
         });
         let moves = || {
-            let turns = seen.storage.turns(seen.roster, seen.pods).into_iter();
+            let turns = seen.storage.turns(seen.roster.size, seen.pods).into_iter();
             first_allowed(turns.filter_map(|pod| {
                 let placement = seen.placements.get(&pod)?;
                 Some((self.check_move(seen, pod)).map(|list| ordered(seen, list, pod, placement)))

@@ -49,9 +49,9 @@ impl Observation<'_> {
         (self.size + u8::from(needs_spare)).min(MAX_SIZE)
     }
 
-    /// The outdated pods in the order of their turns: the spare, the followers, the leader.
-    pub fn turns(&self, roster: &Roster, pods: &Pods) -> Vec<Ordinal> {
-        let mut turns = Vec::from_iter(Ordinal::below(roster.size));
+    /// The outdated pods below `end` in the order of their turns: the spare, the followers, the leader.
+    pub fn turns(&self, end: u8, pods: &Pods) -> Vec<Ordinal> {
+        let mut turns = Vec::from_iter(Ordinal::below(end));
         turns.retain(|pod| self.outdated.contains(pod));
         turns.sort_by_key(|pod| (pod.0 < self.size, crate::rollout::turn(*pod, pods)));
         turns

@@ -93,13 +93,7 @@ impl Kubectl {
 
     /// For a long command in a pod, whose stderr is shown as it comes.
     pub fn run_with_progress(&self, args: &[&str]) -> Result<String> {
-        let mut command = self.command(args);
-        let child = command
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()?;
-        finish(child, QUIET, LONG)
+        finish(self.spawn(args, Stdio::null())?, QUIET, LONG)
     }
 
     /// For a command that reads `--filename=-`.
@@ -117,6 +111,14 @@ impl Kubectl {
         (!json.trim().is_empty()).then(|| parse(&json)).transpose()
     }
 
+    fn spawn(&self, args: &[&str], stdin: Stdio) -> Result<Child> {
+        (self.command(args).stdin(stdin))
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .context("cannot run kubectl, which must be on the PATH")
+    }
+
     fn call(&self, args: &[&str], input: Input, limit: Duration) -> Result<String> {
         let limit = self.patience.unwrap_or(limit);
         let (stdin, quiet) = match input {
@@ -125,11 +127,7 @@ impl Kubectl {
             Input::Text(_) => (Stdio::piped(), limit),
         };
         let quiet = self.flags.get("v").map_or(quiet, |_| Duration::ZERO);
-        let mut child = (self.command(args).stdin(stdin))
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .context("cannot run kubectl, which must be on the PATH")?;
+        let mut child = self.spawn(args, stdin)?;
         if let (Input::Text(text), Some(mut stdin)) = (input, child.stdin.take()) {
             // A kubectl that exits without reading says why.
             thread::spawn(move || stdin.write_all(text.as_bytes()).ok());

@@ -287,6 +287,14 @@ impl ClientTls {
         (self.issuer_ref.as_ref()).map_or(self.mode, |_| TlsMode::Provided)
     }
 
+    /// Of the clients' URLs.
+    pub fn scheme(&self) -> &'static str {
+        match self.mode {
+            TlsMode::Disabled => "http",
+            TlsMode::Managed | TlsMode::Provided => "https",
+        }
+    }
+
     /// Only then does etcd take a certificate's common name for the user.
     pub fn requires_certificates(&self) -> bool {
         self.mode != TlsMode::Disabled && self.client_certificates == ClientCertificates::Required

@@ -60,6 +60,11 @@ pub fn is_outdated(claim: &Claim, spec: &EtcdClusterSpec) -> bool {
         || (marks.contains_key(STORAGE) && cannot_grow && is_short(claim, spec))
 }
 
+/// It is outdated and holds nothing, so it is deleted and made again.
+pub fn is_to_be_remade(claim: &Claim, spec: &EtcdClusterSpec) -> bool {
+    is_pending(claim) && is_outdated(claim, spec)
+}
+
 impl Observed<'_> {
     pub fn claim_template(&self) -> Option<&Claim> {
         let set = self.view.stateful_set.as_ref()?.spec.as_ref()?;

@@ -83,10 +83,7 @@ pub async fn services(scope: Scope<'_>, cluster: &Observed<'_>, out: &mut Outcom
     out.check(headless);
     match client {
         Err(Error::Rejected { cause, .. }) if cluster.spec.service_template.is_some() => {
-            out.problem(
-                Reason::TemplateRefused,
-                format!("the API server refuses serviceTemplate: {cause}"),
-            );
+            refuse_service(&cause, out);
         }
         outcome => drop(out.check(outcome)),
     }
@@ -94,28 +91,27 @@ pub async fn services(scope: Scope<'_>, cluster: &Observed<'_>, out: &mut Outcom
 
 /// Tells what would be refused of `serviceTemplate`.
 pub async fn try_service(scope: Scope<'_>, cluster: &Observed<'_>, out: &mut Outcome) {
-    let (template, live) = (
-        cluster.spec.service_template.as_ref(),
-        cluster.view.client_service.as_deref(),
-    );
-    let refusal =
+    let template = cluster.spec.service_template.as_ref();
+    let desired =
         match render::client_service(scope.names, template, scope.context.allows_external_ips) {
-            Ok(desired) => match live.and_then(|it| patch::between(&json!(it), &desired)) {
-                Some(patch) => match scope
-                    .calls
-                    .try_patch::<Service>(&scope.names.cluster, patch)
-                    .await
-                {
-                    Err(Error::Rejected { cause, .. }) => {
-                        format!("the API server refuses serviceTemplate: {cause}")
-                    }
-                    Ok(()) | Err(_) => return,
-                },
-                None => return,
-            },
-            Err(refusal) => refusal,
+            Ok(desired) => desired,
+            Err(refusal) => return out.problem(Reason::TemplateRefused, refusal),
         };
-    out.problem(Reason::TemplateRefused, refusal);
+    let live = cluster.view.client_service.as_deref();
+    let Some(patch) = live.and_then(|it| patch::between(&json!(it), &desired)) else {
+        return;
+    };
+    let tried = scope
+        .calls
+        .try_patch::<Service>(&scope.names.cluster, patch);
+    if let Err(Error::Rejected { cause, .. }) = tried.await {
+        refuse_service(&cause, out);
+    }
+}
+
+fn refuse_service(cause: &str, out: &mut Outcome) {
+    let message = format!("the API server refuses serviceTemplate: {cause}");
+    out.problem(Reason::TemplateRefused, message);
 }
 
 /// `None` after a failed call.

@@ -10,11 +10,12 @@ use api::{EtcdCluster, EtcdClusterSpec};
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
-use membership::{Ordinal, Roster};
+use membership::Ordinal;
 use serde_json::json;
 
 use super::{hibernation, objects, rollout, storage, template};
 use crate::observed::{Observed, View, claims};
+use crate::render::WantedPods;
 use crate::runtime::cache::Cache;
 use crate::runtime::concurrency::Permit;
 use crate::runtime::{Outcome, Scope};
@@ -108,38 +109,8 @@ async fn foresee(
         plan.started = named(&Vec::from_iter((running..size).map(Ordinal)));
         plan.stopped = named(&Vec::from_iter((size..running).rev().map(Ordinal)));
         let moved = volumes(scope, cluster, &mut plan, out).await;
-        let mut restarted =
-            Vec::from_iter(cluster.view.pods.iter().filter(|(pod, _)| pod.0 < size));
-        restarted.sort_by_key(|(pod, it)| {
-            (
-                pods::is_ready(it),
-                membership::rollout::turn(**pod, &cluster.reports.pods),
-            )
-        });
-        let mut turns = moved;
-        let mut fields = BTreeSet::from_iter(turns.first().map(|_| "storage".to_owned()));
-        let mut restarts_healthy_pod = false;
-        for (wanted, (&ordinal, pod)) in (choice.next.iter().chain(&choice.wanted_pods).take(1))
-            .flat_map(|wanted| restarted.iter().map(move |it| (wanted, *it)))
-        {
-            let has_old_trust = (trust.as_ref().zip(cluster.reports.tls(ordinal)))
-                .is_some_and(|(it, seen)| it.wanted.differs_from_loaded(seen));
-            if wanted.outdates(pod) || has_old_trust {
-                fields.extend(rollout::changes(cluster, wanted, ordinal));
-                fields.extend(has_old_trust.then(|| "tls".into()));
-                if !turns.contains(&ordinal) {
-                    turns.push(ordinal);
-                    restarts_healthy_pod |= pods::is_ready(pod);
-                }
-            }
-        }
-        let mut unwell = restarted.iter().filter(|(_, it)| !pods::is_ready(it));
-        if let Some((pod, _)) = unwell.next().filter(|_| restarts_healthy_pod) {
-            let pod = names.pod(pod);
-            plan.notes.push(format!(
-                "No healthy pod is restarted until {pod} is healthy too."
-            ));
-        }
+        let wanted = choice.next.as_ref().or(choice.wanted_pods.as_ref());
+        let turns = restarts(cluster, wanted, trust.as_ref(), moved, &mut plan);
         let mut deleted = cluster.deleted_claims();
         deleted.retain(|pod| turns.contains(pod) || pod.0 >= size);
         if !deleted.is_empty() {
@@ -147,12 +118,7 @@ async fn foresee(
                 .extend(deleted.iter().map(|pod| names.claim(*pod)));
             rollout::name_deleted_claims(cluster, None, out);
         }
-        if restarts_healthy_pod && size < 3 {
-            plan.interruption = Some(format!(
-                "at size {size}, there is no quorum while a pod restarts"
-            ));
-        }
-        (plan.restarted, plan.fields) = (named(&turns), Vec::from_iter(fields));
+        plan.restarted = named(&turns);
         if cluster.spec.storage.ephemeral {
             plan.deleted_volumes = [&plan.stopped[..], &plan.restarted].concat();
         }
@@ -184,6 +150,55 @@ async fn foresee(
     plan
 }
 
+/// Returns the pods that are replaced, in order: those that are `moved`, and then the rollout's.
+fn restarts(
+    cluster: &Observed<'_>,
+    wanted: Option<&WantedPods>,
+    trust: Option<&tls::Outcome>,
+    moved: Vec<Ordinal>,
+    plan: &mut Plan,
+) -> Vec<Ordinal> {
+    let (size, mut turns) = (cluster.cluster_size(), moved);
+    let mut staying = Vec::from_iter(cluster.view.pods.iter().filter(|(pod, _)| pod.0 < size));
+    staying.sort_by_key(|(pod, it)| {
+        (
+            pods::is_ready(it),
+            membership::rollout::turn(**pod, &cluster.reports.pods),
+        )
+    });
+    let mut fields = BTreeSet::from_iter(turns.first().map(|_| "storage".to_owned()));
+    let mut restarts_healthy_pod = false;
+    for &(&ordinal, pod) in &staying {
+        let has_old_trust = (trust.zip(cluster.reports.tls(ordinal)))
+            .is_some_and(|(it, seen)| it.wanted.differs_from_loaded(seen));
+        let Some(wanted) = wanted.filter(|it| it.outdates(pod) || has_old_trust) else {
+            continue;
+        };
+        fields.extend(rollout::changes(cluster, wanted, ordinal));
+        fields.extend(has_old_trust.then(|| "tls".into()));
+        if !turns.contains(&ordinal) {
+            turns.push(ordinal);
+            restarts_healthy_pod |= pods::is_ready(pod);
+        }
+    }
+    plan.fields = Vec::from_iter(fields);
+    if !restarts_healthy_pod {
+        return turns;
+    }
+    if let Some((pod, _)) = staying.iter().find(|(_, it)| !pods::is_ready(it)) {
+        let pod = cluster.names.pod(pod);
+        plan.notes.push(format!(
+            "No healthy pod is restarted until {pod} is healthy too."
+        ));
+    }
+    if size < 3 {
+        plan.interruption = Some(format!(
+            "at size {size}, there is no quorum while a pod restarts"
+        ));
+    }
+    turns
+}
+
 /// Returns the pods that move to new volumes, in order.
 async fn volumes(
     scope: Scope<'_>,
@@ -200,16 +215,13 @@ async fn volumes(
         return Vec::new();
     }
     let mut unbound = Vec::from_iter(cluster.view.claims.values());
-    unbound.retain(|it| claims::is_pending(it) && claims::is_outdated(it, cluster.spec));
+    unbound.retain(|it| claims::is_to_be_remade(it, cluster.spec));
     plan.deleted_volumes
         .extend(unbound.iter().map(|it| it.name_any()));
-    let roster = cluster
-        .view
-        .roster()
-        .map(|it| Roster { size, ..it.clone() });
-    let moved = roster.map_or(Vec::new(), |roster| {
-        cluster.with_storage(|it| it.turns(&roster, &cluster.reports.pods))
-    });
+    if cluster.view.roster().is_none() {
+        return Vec::new();
+    }
+    let moved = cluster.with_storage(|it| it.turns(size, &cluster.reports.pods));
     plan.deleted_volumes
         .extend(moved.iter().map(|pod| names.claim(*pod)));
     if !moved.is_empty() && size < membership::MAX_SIZE {

@@ -37,10 +37,7 @@ pub async fn tend(
         (view.claims.iter()).filter(|(_, it)| it.metadata.deletion_timestamp.is_none())
     {
         let name = claim.name_any();
-        let why = if claims::is_pending(claim)
-            && claims::is_outdated(claim, cluster.spec)
-            && cluster.has_claim_template()
-        {
+        let why = if claims::is_to_be_remade(claim, cluster.spec) && cluster.has_claim_template() {
             "which never had a volume, and is not what storage asks for"
         } else if let Some(patch) = mark(&**claim, is_spare(pod)) {
             out.check_write(scope.calls.patch(&scope.cache.claims, &name, patch).await);

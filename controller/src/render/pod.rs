@@ -137,28 +137,29 @@ impl Template<'_> {
     }
 
     pub fn wanted_pods(&self) -> Result<WantedPods, String> {
-        let ours = self.render();
+        let (settings, fields) = (self.settings(), self.fields());
+        let ours = self.render(&settings, &fields);
         Ok(WantedPods {
             template: Some(match &self.spec.pod_template {
                 Some(theirs) => wiring::pod(&ours, theirs)?,
                 None => ours,
             }),
-            settings: self.settings(),
-            fields: self.fields(),
+            settings,
+            fields,
             launcher_image: self.launcher_image().into(),
             launcher_is_chosen: self.spec.launcher_image.is_some(),
             version: Some(self.version),
         })
     }
 
-    fn render(&self) -> Value {
+    fn render(&self, settings: &str, fields: &str) -> Value {
         let Template { names, spec, .. } = self;
         let tls = pod_needs(names, &spec.tls, spec.auth.as_ref());
         let mut labels = member_labels(names);
         labels["app.kubernetes.io/name"] = "etcd".into();
         let mut annotations = json!({
-            SETTINGS: self.settings(),
-            FIELDS: self.fields(),
+            SETTINGS: settings,
+            FIELDS: fields,
             VERSION: self.version,
             LAUNCHER_IMAGE: self.launcher_image(),
             "kubectl.kubernetes.io/default-container": "etcd",
@@ -325,7 +326,7 @@ mod tests {
     }
 
     fn pod(template: &Template<'_>, state: &str) -> Pod {
-        let mut pod = template.render();
+        let mut pod = template.render(&template.settings(), &template.fields());
         let container = json!({"name": "etcd", "image": "", "imageID": "", "ready": false, "restartCount": 0, "state": {state: {}}});
         pod["status"] = json!({"containerStatuses": [container]});
         serde_json::from_value(pod).unwrap()

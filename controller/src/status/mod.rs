@@ -31,7 +31,7 @@ use crate::observed::Observed;
 use crate::placement::Outage;
 use crate::runtime::{Note, brief};
 use api::names::LAUNCHER_IMAGE;
-use api::{EtcdClusterStatus, LastRestore, Reason, Role, TlsMode, TlsStatus};
+use api::{EtcdClusterStatus, LastRestore, Reason, Role, TlsStatus};
 
 /// What the steps of a reconciliation found.
 #[derive(Default)]
@@ -121,11 +121,7 @@ fn at_this_moment(seen: &Seen<'_>) -> EtcdClusterStatus {
         .ordinals()
         .map(|pod| members::describe(seen, pod))
         .collect();
-    let scheme = if seen.spec.tls.client.mode == TlsMode::Disabled {
-        "http"
-    } else {
-        "https"
-    };
+    let scheme = seen.spec.tls.client.scheme();
     let voters = members
         .iter()
         .filter(|member| member.status.role == Some(Role::Voter));

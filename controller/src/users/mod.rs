@@ -115,7 +115,8 @@ async fn keep(
     out: &mut Outcome,
 ) -> bool {
     let cluster = &mut Observed::new(scope.names, resource, View::of(scope.cache, scope.names));
-    let mut list = list::Next::after(cluster.view.users());
+    let before = cluster.view.users();
+    let mut list = list::Next::after(before.clone());
     let mut refusals = Vec::new();
     for user in users {
         let draft = memory
@@ -138,7 +139,7 @@ async fn keep(
     if let Some(map) = cluster
         .view
         .roster_map()
-        .filter(|_| cluster.view.users().as_ref() != Some(&list))
+        .filter(|_| before.as_ref() != Some(&list))
     {
         let patch = json!({"metadata": {"resourceVersion": map.resource_version()}, "data": {FILE: list.render()}});
         // It is kept out of the cache, so that the watch wakes the loop that has the pods mount it.

@@ -95,11 +95,7 @@ pub fn contents(
     let (tls, names, name) = (&cluster.spec.tls.client, cluster.names, user.name_any());
     let (mut data, mut times) = (Data::new(), None);
     let mut put = |key: &str, value| data.insert(key.into(), value);
-    let scheme = if tls.mode() == TlsMode::Disabled {
-        "http"
-    } else {
-        "https"
-    };
+    let scheme = tls.scheme();
     put(
         "endpoints",
         format!(
