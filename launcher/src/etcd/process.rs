@@ -15,7 +15,7 @@ use super::{binary, limits, oom};
 
 /// An open watch keeps a stopping etcd draining for 7 s, during which it serves nobody. It has
 /// synced all that it acknowledged, so killing it loses nothing.
-const STOP_GRACE: Duration = Duration::from_secs(1);
+pub const STOP_GRACE: Duration = Duration::from_secs(1);
 const MAX_LINE: u64 = 64 * 1024;
 const SNAPSHOT_LOADED: &str = r#""msg":"applied snapshot""#;
 

@@ -112,7 +112,7 @@ impl Supervisor<'_> {
         let is_replaced = (volume.cluster()).is_some_and(|it| local.peers.replaced().contains(&it));
         if is_replaced {
             // The rule says so too, but only after a look at peers that may be slow to answer.
-            self.stop_etcd("a restore has replaced its cluster").await;
+            self.stop_replaced_etcd().await;
         }
         let run = local.running();
         let mut own_list = None;

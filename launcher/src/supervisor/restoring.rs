@@ -20,7 +20,7 @@ impl Supervisor<'_> {
     }
 
     pub(super) async fn keep(&mut self, volume: Volume) -> Result<()> {
-        self.stop_etcd("a restore has replaced its cluster").await;
+        self.stop_replaced_etcd().await;
         let last = || self.local.roster()?.replaced.last().copied();
         if volume != Volume::Empty {
             let cluster = volume.cluster().or_else(last);
@@ -32,7 +32,7 @@ impl Supervisor<'_> {
     }
 
     pub(super) async fn adopt(&mut self) -> Result<()> {
-        self.stop_etcd("a restore has replaced its cluster").await;
+        self.stop_replaced_etcd().await;
         // A joiner's first start may have written something since the rule was asked.
         match self.local.volume().0 {
             Volume::Unusable | Volume::Unknown => return Ok(()),

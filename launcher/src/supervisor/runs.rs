@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use membership::{Damage, Fault, downgrade};
+use membership::{Damage, Fault, Source, downgrade};
 use transport::ETCD_METRICS_PORT;
 
 use super::{Supervisor, publishing};
@@ -13,7 +13,7 @@ use crate::etcd::api::Api;
 use crate::etcd::defaults::{self, LogLimits};
 use crate::etcd::diagnosis::{Cause, Ending};
 use crate::etcd::flags::{self, Bootstrap, StartCheck};
-use crate::etcd::process::Process;
+use crate::etcd::process::{Process, STOP_GRACE};
 use crate::etcd::{limits, liveness};
 use crate::local::{Local, Run};
 use crate::volume::{Disk, DiskError};
@@ -25,6 +25,8 @@ const STEADY_RUN: Duration = Duration::from_secs(30);
 const DAMAGE_PAUSE: Duration = Duration::from_secs(15);
 /// An etcd that takes longer than this to open its database may have a failing disk.
 const SLOW_START: Duration = Duration::from_secs(10);
+/// The source's clients wait for the replaced etcd to stop. It commits its database every 100 ms.
+const IN_A_MOVE: Duration = Duration::from_millis(150);
 
 /// Reads all of etcd's files, off the runtime's thread. Unset if the check itself did not finish.
 async fn check_files(local: &Local) -> Option<Result<(), DiskError>> {
@@ -116,10 +118,22 @@ impl Supervisor<'_> {
     }
 
     pub(super) async fn stop_etcd(&mut self, reason: &str) {
+        self.stop_within(STOP_GRACE, reason).await;
+    }
+
+    pub(super) async fn stop_replaced_etcd(&mut self) {
+        let order = self.local.roster().and_then(|it| it.restore);
+        let is_move = order.is_some_and(|it| it.source == Source::Move);
+        let grace = if is_move { IN_A_MOVE } else { STOP_GRACE };
+        self.stop_within(grace, "a restore has replaced its cluster")
+            .await;
+    }
+
+    async fn stop_within(&mut self, grace: Duration, reason: &str) {
         let run = self.local.run.borrow().clone();
         if let Some(run) = run {
             tracing::warn!(reason, "stopping etcd");
-            run.process.stop().await;
+            run.process.stop_after(tokio::time::sleep(grace)).await;
             self.local.run.send_replace(None);
         }
     }

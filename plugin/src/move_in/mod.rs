@@ -21,7 +21,6 @@ use crate::restore::{self, Plan};
 use crate::text;
 use service::Redirect;
 
-/// The source's clients wait meanwhile.
 const POLL: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Args)]
@@ -253,7 +252,19 @@ fn finish(
     redirect: Option<Redirect>,
     format: Option<Format>,
 ) -> Result<()> {
-    let look = || kubectl.get::<EtcdRestore>(RESTORES, name);
+    // The source's clients wait meanwhile. A watch tells of success at once, and takes no CPU from the move.
+    let success = "--for=jsonpath={.status.phase}=Succeeded";
+    let look = || match kubectl.run(&[
+        "wait",
+        RESTORES,
+        name,
+        success,
+        "--timeout=2s",
+        "--output=json",
+    ]) {
+        Ok(json) => kubectl::parse(&json).map(Some),
+        Err(_) => kubectl.get::<EtcdRestore>(RESTORES, name),
+    };
     args.change
         .follow_every(POLL, cluster, look, |it| progress(it.as_ref()))?;
     if let Some(redirect) = &redirect {

@@ -23,7 +23,8 @@ const CLIENT_PORT: i32 = 2379;
 pub struct Redirect {
     name: String,
     before: Value,
-    after: Value,
+    /// One patch, since the clients wait for it.
+    forward: String,
     pods: Vec<String>,
 }
 
@@ -121,10 +122,22 @@ impl Redirect {
             before["selector"] != members,
             "Service {name} leads to {cluster} already"
         );
+        // A merge keeps an old label unless it is null.
+        let labels = spec
+            .selector
+            .iter()
+            .flat_map(BTreeMap::keys)
+            .map(String::as_str);
+        let labels = labels.chain([CLUSTER_LABEL, COMPONENT_LABEL]);
+        let selector = BTreeMap::from_iter(labels.map(|it| (it, &members[it])));
+        let forward = json!({
+            "metadata": {"annotations": {BEFORE: before.to_string()}},
+            "spec": {"selector": selector, "ports": ports},
+        });
         Ok(Redirect {
             name: name.into(),
             before,
-            after: json!({"selector": members, "ports": ports}),
+            forward: forward.to_string(),
             pods: Vec::new(),
         })
     }
@@ -143,19 +156,12 @@ impl Redirect {
 
     pub fn carry_out(&self, kubectl: &Kubectl) -> Result<()> {
         kubectl.run(&[
-            "annotate",
-            "service",
-            &self.name,
-            "--overwrite",
-            &format!("{BEFORE}={}", self.before),
-        ])?;
-        kubectl.run(&[
             "patch",
             "service",
             &self.name,
-            "--type=json",
+            "--type=merge",
             "--patch",
-            &patch(&self.after),
+            &self.forward,
         ])?;
         let pods = Vec::from_iter(self.pods.iter().map(String::as_str));
         // A stopping etcd keeps its streams open for many seconds, in which short leases run out here.

@@ -21,7 +21,7 @@ const NEEDS_ROOT: &str =
     "a move needs a user with the role root, by its password or its certificate";
 /// The snapshot is sent, written twice and read by etcd. Then come the switch and an election.
 const PASSES: f64 = 4.0;
-const SWITCH: Duration = Duration::from_millis(3000);
+const SWITCH: Duration = Duration::from_millis(2000);
 
 pub async fn find(search: &Search<'_>) -> Result<Source> {
     search.find(&[]).await.map_err(|error| {
