@@ -128,12 +128,15 @@ impl Tree<'_> {
     fn page(&mut self, id: u64) -> Result<Vec<u8>> {
         ensure!(id < self.head.pages && self.visited.insert(id), DAMAGED);
         let at = id * self.head.page_size as u64;
-        let header = read_at(self.file, at, page::HEADER)?;
-        let length = page::length(&self.head, id, &header).context(DAMAGED)?;
+        let first = read_at(self.file, at, self.head.page_size)?;
+        let length = page::length(&self.head, id, &first).context(DAMAGED)?;
         let Some(left) = self.bytes_left.checked_sub(length) else {
             bail!("it is larger than {} MiB", MOST_BYTES >> 20);
         };
         self.bytes_left = left;
+        if length == first.len() {
+            return Ok(first);
+        }
         Ok(read_at(self.file, at, length)?)
     }
 }

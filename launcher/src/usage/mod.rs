@@ -30,8 +30,9 @@ const BETWEEN_NEWS: Duration = Duration::from_secs(1);
 /// The database cannot reuse its free pages while it is read.
 const LONGEST_READ: Duration = Duration::from_secs(300);
 /// After each MiB it rests this many times as long as that took, to leave the node to etcd.
-const REST_FACTOR: u32 = 5;
-const LONGEST_REST: Duration = Duration::from_millis(15);
+const REST_FACTOR: u32 = 14;
+const LONGEST_REST: Duration = Duration::from_millis(25);
+const ALL_RESTS: Duration = Duration::from_secs(120);
 /// Near the quota, a defragmentation may be waiting for us with writes refused.
 const LONGEST_NEAR_QUOTA: Duration = Duration::from_secs(15);
 
@@ -126,10 +127,11 @@ async fn count_keys(
     } else {
         LONGEST_READ
     };
+    let longest_rest = LONGEST_REST.min(ALL_RESTS / (length >> 20).max(1) as u32);
     let (mut told, mut woken) = (Instant::now(), Instant::now());
     let mut may_go_on = move |read: u64| {
         if !is_near_quota {
-            std::thread::sleep((REST_FACTOR * woken.elapsed()).min(LONGEST_REST));
+            std::thread::sleep((REST_FACTOR * woken.elapsed()).min(longest_rest));
             woken = Instant::now();
         }
         let grown = database::length(&disk)?;

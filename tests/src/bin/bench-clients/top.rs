@@ -51,21 +51,30 @@ pub async fn measure(test: &Test) -> Result<()> {
             page = lab::run("sh", &top) => page?,
             outcome = follow_memory(&mut peak) => return outcome,
         };
-        figures.add("top", "s", start.elapsed().as_secs_f64());
+        let taken = start.elapsed();
+        figures.add("top", "s", taken.as_secs_f64());
         figures.add("peak memory", "MiB", peak as f64 / 1024.0);
         if round == 0 {
             println!("{page}");
         }
 
-        let look = async { lab::run("sh", &top).await.map(drop) };
-        let (start, during) = (Instant::now(), writes_during(client, look).await?);
-        let rest = tokio::time::sleep(start.elapsed());
-        let without = writes_during(client, async {
-            rest.await;
-            Ok(())
-        });
-        figures.add("writes without top", "/s", without.await?);
-        figures.add("writes during top", "/s", during);
+        let mut turns = [true, false];
+        turns.rotate_left(round % 2);
+        for runs_top in turns {
+            let work = async {
+                match runs_top {
+                    true => drop(lab::run("sh", &top).await?),
+                    false => tokio::time::sleep(taken).await,
+                }
+                Ok(())
+            };
+            let label = if runs_top {
+                "writes during top"
+            } else {
+                "writes without top"
+            };
+            figures.add(label, "/s", writes_during(client, work).await?);
+        }
     }
     figures.print();
     Goal::AtMost(3.0).judge("top / snapshot save", figures.ratio("top", "snapshot save"));
