@@ -8,8 +8,9 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 use kube::Client;
+use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 
 use crate::runtime::cache::{Cache, Caches};
@@ -63,6 +64,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         limiter: Limiter::default(),
         dead_members: Slots::new(CONCURRENT_REPLACEMENTS),
         rollouts: Slots::new(settings.concurrent_rollouts),
+        sockets: Semaphore::new(raise_file_limit() / 2).into(),
     });
     let mut scopes: Vec<_> = settings.namespaces.into_iter().map(Some).collect();
     scopes.sort();
@@ -113,6 +115,18 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         election.release().await;
     }
     outcome
+}
+
+/// Returns how many files may be open. Some container runtimes start a process with 1,024.
+fn raise_file_limit() -> usize {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    // If that is refused, the clusters that cannot be watched are polled.
+    let _ = setrlimit(Resource::Nofile, limit);
+    getrlimit(Resource::Nofile)
+        .current
+        .unwrap_or(u64::MAX)
+        .min(1 << 20) as usize
 }
 
 /// Each of the `scopes` adds its cache once that has listed its objects.

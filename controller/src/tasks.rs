@@ -158,7 +158,10 @@ impl Task {
             let wait = permit
                 .run(|| self.reconcile(&permit, found, &mut memory))
                 .await;
-            self.rest(wait).await;
+            tokio::select! {
+                () = self.rest(wait) => {}
+                () = memory.watches.news() => {}
+            }
         }
         self.context.release(&uid.unwrap_or_default());
     }

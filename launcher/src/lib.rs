@@ -42,6 +42,7 @@ mod supervisor;
 mod sync;
 mod usage;
 mod users_file;
+mod watch;
 
 pub use etcdctl::run as etcdctl;
 pub use found::run as found;

@@ -18,7 +18,7 @@ use crate::etcd::liveness;
 use crate::local::Local;
 use crate::peers::Wake;
 use crate::restore::receive;
-use crate::{clients, handover, readiness};
+use crate::{clients, handover, readiness, watch};
 
 type Refusal = (StatusCode, String);
 
@@ -37,6 +37,7 @@ pub fn probes(local: Arc<Local>) -> Router {
 pub fn reports(local: Arc<Local>) -> Router {
     Router::new()
         .route("/v1/report", get(report))
+        .route(transport::WATCH, get(watch::route))
         .route("/v1/members", get(members))
         .route("/v1/goodbye", post(goodbye))
         .route("/v1/connections", get(connections))
@@ -98,7 +99,10 @@ async fn report(State(local): State<Arc<Local>>, Query(caller): Query<Caller>) -
         Some(Wake::Supervisor) => local.wake_supervisor.notify_one(),
         Some(Wake::Nobody) | None => {}
     }
-    Json(local.report().await)
+    let health = local.health().await;
+    let mut report = local.report_of(&health);
+    report.details.digest = Some(watch::digest(report.clone(), health.list.as_ref()));
+    Json(report)
 }
 
 async fn members(State(local): State<Arc<Local>>) -> Result<Json<MemberList>, Refusal> {

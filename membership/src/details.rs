@@ -94,6 +94,10 @@ pub struct Details {
     pub instance: Option<String>,
     /// The instance that this launcher takes each peer to be.
     pub peer_instances: BTreeMap<Ordinal, String>,
+    /// Changes with the report and the member list, but not with every write. The launcher of
+    /// `0f8c866` gives none, and cannot be watched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

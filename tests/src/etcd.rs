@@ -109,6 +109,15 @@ impl Cluster {
         }
     }
 
+    /// A pod's launcher, as its peers and the controller reach it.
+    pub async fn launcher_target(&self, ordinal: usize) -> Result<Target> {
+        let members = format!("{}-members", self.name);
+        let file = async |name| self.secret(&members, &format!("peer.{name}")).await;
+        let (ca, cert, key) = tokio::try_join!(file("ca.crt"), file("tls.crt"), file("tls.key"))?;
+        let peer = (self.clone()).with_credentials(Credentials::from_pem(&ca, &cert, &key)?);
+        peer.target(ordinal, transport::REPORT_PORT).await
+    }
+
     /// A port of a pod, with the client's credentials.
     pub async fn target(&self, ordinal: usize, port: u16) -> Result<Target> {
         self.target_at(ordinal, self.ip(ordinal).await?, port).await

@@ -6,7 +6,7 @@ use axum::BoxError;
 use bytes::Bytes;
 use http::{HeaderMap, Method, Request, StatusCode, header};
 use http_body_util::{BodyExt, Empty, Limited};
-use hyper::body::Body;
+use hyper::body::{Body, Incoming};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use serde::de::DeserializeOwned;
@@ -22,7 +22,7 @@ use crate::{Credentials, Error};
 /// The largest response body that [`get`] accepts.
 pub const MAX_RESPONSE_BYTES: usize = 1 << 20;
 /// A pod's old address swallows packets; waiting longer for it only delays trying the new one.
-const DIAL_DEADLINE: Duration = Duration::from_secs(1);
+pub(crate) const DIAL_DEADLINE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub struct Target {
@@ -47,38 +47,39 @@ pub type Stream = Box<dyn Io>;
 
 /// Opens a connection and completes its handshake within `deadline`.
 pub async fn connect(target: &Target, alpn: &[&[u8]], deadline: Duration) -> Result<Stream, Error> {
-    open(target, alpn, deadline, deadline).await
-}
-
-async fn open(
-    target: &Target,
-    alpn: &[&[u8]],
-    dial: Duration,
-    deadline: Duration,
-) -> Result<Stream, Error> {
-    let doing = format!("connecting to {} at {}", target.name, target.address);
-    let attempt = async {
-        let tcp = timeout(dial, TcpStream::connect(target.address))
-            .await
-            .map_err(|_| Error::timeout(&doing, dial))?
-            .map_err(|e| Error::caused(&doing, &e))?;
-        tcp.set_nodelay(true)
-            .map_err(|e| Error::caused(&doing, &e))?;
-        let Some(credentials) = &target.tls else {
-            return Ok(Box::new(tcp) as Stream);
-        };
-        let name =
-            ServerName::try_from(target.name.clone()).map_err(|e| Error::caused(&doing, &e))?;
-        let connector = TlsConnector::from(Arc::new(credentials.client_config(alpn)?));
-        let tls = connector
-            .connect(name, tcp)
-            .await
-            .map_err(|e| Error::caused(&doing, &e))?;
-        Ok(Box::new(tls) as Stream)
-    };
+    let attempt = async { secure(target, alpn, dial(target, deadline).await?).await };
     timeout(deadline, attempt)
         .await
+        .map_err(|_| Error::timeout(&connecting(target), deadline))?
+}
+
+fn connecting(target: &Target) -> String {
+    format!("connecting to {} at {}", target.name, target.address)
+}
+
+pub(crate) async fn dial(target: &Target, deadline: Duration) -> Result<TcpStream, Error> {
+    let doing = connecting(target);
+    let tcp = timeout(deadline, TcpStream::connect(target.address))
+        .await
         .map_err(|_| Error::timeout(&doing, deadline))?
+        .map_err(|e| Error::caused(&doing, &e))?;
+    tcp.set_nodelay(true)
+        .map_err(|e| Error::caused(&doing, &e))?;
+    Ok(tcp)
+}
+
+async fn secure(target: &Target, alpn: &[&[u8]], tcp: TcpStream) -> Result<Stream, Error> {
+    let Some(credentials) = &target.tls else {
+        return Ok(Box::new(tcp));
+    };
+    let doing = connecting(target);
+    let name = ServerName::try_from(target.name.clone()).map_err(|e| Error::caused(&doing, &e))?;
+    let connector = TlsConnector::from(Arc::new(credentials.client_config(alpn)?));
+    let tls = connector
+        .connect(name, tcp)
+        .await
+        .map_err(|e| Error::caused(&doing, &e))?;
+    Ok(Box::new(tls))
 }
 
 /// One GET on a connection of its own. Any HTTP status is a success.
@@ -125,49 +126,65 @@ where
     B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     let doing = describe(target, path);
-    let attempt = async {
-        let host = if target.name.contains(':') {
-            format!("[{}]", target.name)
-        } else {
-            target.name.clone()
-        };
-        let request = Request::builder()
-            .method(method)
-            .uri(path)
-            .header(header::HOST, format!("{host}:{}", target.address.port()))
-            .header(header::CONNECTION, "close")
-            .body(body)
-            .map_err(|e| Error::caused(&doing, &e))?;
-        let stream = open(target, &[b"http/1.1"], DIAL_DEADLINE, deadline).await?;
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
+    let read = |response: http::Response<Incoming>| async {
+        let (head, body) = response.into_parts();
+        let body = Limited::new(body, MAX_RESPONSE_BYTES)
+            .collect()
             .await
-            .map_err(|e| Error::caused(&doing, &e))?;
-        let pending = sender.send_request(request);
-        let exchange = async {
-            let (head, body) = pending
-                .await
-                .map_err(|e| Error::caused(&doing, &e))?
-                .into_parts();
-            let body = Limited::new(body, MAX_RESPONSE_BYTES)
-                .collect()
-                .await
-                .map_err(|e| Error::caused(&doing, &*e))?;
-            Ok(Response {
-                status: head.status,
-                headers: head.headers,
-                body: body.to_bytes(),
-            })
-        };
-        // Driving the connection here, not in a task, closes it when the deadline passes.
-        tokio::select! {
-            biased;
-            response = exchange => response,
-            Err(e) = connection => Err(Error::caused(&doing, &e)),
-        }
+            .map_err(|e| Error::caused(&doing, &*e))?;
+        Ok(Response {
+            status: head.status,
+            headers: head.headers,
+            body: body.to_bytes(),
+        })
+    };
+    let attempt = async {
+        let tcp = dial(target, DIAL_DEADLINE).await?;
+        exchange(tcp, method, target, path, body, read).await
     };
     timeout(deadline, attempt)
         .await
         .map_err(|_| Error::timeout(&doing, deadline))?
+}
+
+/// Sends one request, and has its answer `read`. The caller sets the deadline.
+pub(crate) async fn exchange<B, T, R>(
+    tcp: TcpStream,
+    method: Method,
+    target: &Target,
+    path: &str,
+    body: B,
+    read: impl FnOnce(http::Response<Incoming>) -> R,
+) -> Result<T, Error>
+where
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    R: Future<Output = Result<T, Error>>,
+{
+    let doing = describe(target, path);
+    let host = if target.name.contains(':') {
+        format!("[{}]", target.name)
+    } else {
+        target.name.clone()
+    };
+    let request = Request::builder()
+        .method(method)
+        .uri(path)
+        .header(header::HOST, format!("{host}:{}", target.address.port()))
+        .header(header::CONNECTION, "close")
+        .body(body)
+        .map_err(|e| Error::caused(&doing, &e))?;
+    let stream = secure(target, &[b"http/1.1"], tcp).await?;
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
+        .await
+        .map_err(|e| Error::caused(&doing, &e))?;
+    let pending = sender.send_request(request);
+    let answer = async { read(pending.await.map_err(|e| Error::caused(&doing, &e))?).await };
+    // Driving the connection here, not in a task, closes it when the deadline passes.
+    tokio::select! {
+        biased;
+        answer = answer => answer,
+        Err(e) = connection => Err(Error::caused(&doing, &e)),
+    }
 }
 
 /// Like [`get`], but wants a 2xx status and a JSON body.
@@ -190,6 +207,6 @@ pub async fn get_json<T: DeserializeOwned>(
         .map_err(|e| Error::caused(&format!("{doing}: unexpected answer"), &e))
 }
 
-fn describe(target: &Target, path: &str) -> String {
+pub(crate) fn describe(target: &Target, path: &str) -> String {
     format!("asking {} at {} for {path}", target.name, target.address)
 }

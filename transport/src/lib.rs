@@ -8,6 +8,7 @@ mod mounted;
 mod server;
 mod slots;
 mod text;
+mod watch;
 
 pub use client::{
     MAX_RESPONSE_BYTES, Response, Stream, Target, connect, get, get_json, get_with, post, upload,
@@ -16,10 +17,11 @@ pub use credentials::{Credentials, certificates_from_pem, crypto_provider, diges
 pub use error::{Error, certificate_fault};
 pub use mounted::Mounted;
 pub use server::{
-    MAX_BODY_BYTES, MAX_HEAD_BYTES, REQUEST_DEADLINE, ServerTls, UPLOADS, listen, serve,
+    MAX_BODY_BYTES, MAX_HEAD_BYTES, REQUEST_DEADLINE, ServerTls, UPLOADS, WATCH, listen, serve,
 };
 pub use slots::MAX_CONNECTIONS;
 pub use text::text;
+pub use watch::{Watch, watch};
 
 /// The content type of a `/metrics` route.
 pub const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";

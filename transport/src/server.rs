@@ -40,6 +40,8 @@ const ANSWER_DEADLINE: Duration = Duration::from_secs(25);
 const BACKLOG: u32 = 1024;
 /// The body of a request under this path is streamed to its route, which must bound it itself.
 pub const UPLOADS: &str = "/v1/upload/";
+/// The answer on this path has no deadline, and its route must end it. See [`crate::watch`].
+pub const WATCH: &str = "/v1/watch";
 
 pub enum ServerTls {
     Plain,
@@ -107,9 +109,9 @@ async fn overdue(slot: &Slot) {
     if !slot.is_waiting() {
         sleep(ANSWER_DEADLINE).await;
     }
-    while slot.is_uploading() {
+    while slot.is_unhurried() {
         sleep(ANSWER_DEADLINE).await;
-        if !slot.is_uploading() {
+        if !slot.is_unhurried() {
             // Its answer may have been made only just now.
             sleep(REQUEST_DEADLINE).await;
         }
@@ -151,6 +153,7 @@ impl Server {
     ) -> Result<axum::response::Response, Infallible> {
         let (head, body) = request.into_parts();
         let is_upload = head.uri.path().starts_with(UPLOADS);
+        let is_watch = head.uri.path() == WATCH;
         let body = if is_upload {
             Body::new(body)
         } else {
@@ -163,10 +166,10 @@ impl Server {
             }
         };
         slot.request_arrived();
-        slot.set_uploading(is_upload);
+        slot.set_unhurried(is_upload);
         let router = TowerToHyperService::new(self.router.clone());
         let response = router.call(Request::from_parts(head, body)).await;
-        slot.set_uploading(false);
+        slot.set_unhurried(is_watch);
         response
     }
 

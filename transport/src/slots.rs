@@ -49,7 +49,7 @@ impl Slots {
             Slot {
                 slots: self.clone(),
                 id,
-                uploading: AtomicBool::new(false),
+                unhurried: AtomicBool::new(false),
             },
             displaced,
         )
@@ -63,7 +63,7 @@ impl Slots {
 pub struct Slot {
     slots: Slots,
     id: u64,
-    uploading: AtomicBool,
+    unhurried: AtomicBool,
 }
 
 impl Slot {
@@ -74,12 +74,13 @@ impl Slot {
         }
     }
 
-    pub fn set_uploading(&self, uploading: bool) {
-        self.uploading.store(uploading, Ordering::Relaxed);
+    /// While set, the deadline for the answer does not run.
+    pub fn set_unhurried(&self, unhurried: bool) {
+        self.unhurried.store(unhurried, Ordering::Relaxed);
     }
 
-    pub fn is_uploading(&self) -> bool {
-        self.uploading.load(Ordering::Relaxed)
+    pub fn is_unhurried(&self) -> bool {
+        self.unhurried.load(Ordering::Relaxed)
     }
 
     pub fn is_waiting(&self) -> bool {

@@ -5,6 +5,7 @@ pub mod claims;
 mod recorded;
 mod reports;
 mod view;
+mod watches;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -18,6 +19,7 @@ use serde_json::{Value, json};
 
 pub use reports::Reports;
 pub use view::View;
+pub use watches::Watches;
 
 use crate::runtime::causes::Cause;
 use crate::{pods, tls};

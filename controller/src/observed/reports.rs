@@ -12,7 +12,7 @@ use transport::{Credentials, REPORT_PORT, Target};
 
 use api::names::Names;
 
-const DEADLINE: Duration = Duration::from_secs(3);
+pub(super) const DEADLINE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, Default)]
 pub struct Reports {
@@ -22,6 +22,8 @@ pub struct Reports {
     pub errors: BTreeMap<Ordinal, String>,
     /// Read linearizably, after the reports. It is never of another cluster than the pinned one.
     pub list: Option<MemberList>,
+    /// Where each report came from.
+    pub targets: BTreeMap<Ordinal, Target>,
 }
 
 impl Reports {
@@ -57,8 +59,9 @@ impl Reports {
                         .cluster()
                         .filter(|id| report.pod.serves() && is_ours(*id))
                     {
-                        voters.push((!report.pod.leads(), cluster, target));
+                        voters.push((!report.pod.leads(), cluster, target.clone()));
                     }
+                    reports.targets.insert(pod, target);
                     reports.pods.insert(pod, report.pod);
                     reports.details.insert(pod, report.details);
                 }

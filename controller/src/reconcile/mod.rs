@@ -19,7 +19,7 @@ use api::{DeletionPolicy, EtcdCluster, EtcdClusterStatus, Reason};
 use membership::SEED;
 use transport::log::Repeats;
 
-use crate::observed::{Observed, View};
+use crate::observed::{Observed, View, Watches};
 use crate::runtime::concurrency::Permit;
 use crate::runtime::metrics::Kind;
 use crate::runtime::{Note, Outcome, Scope};
@@ -29,6 +29,7 @@ use crate::{backups, restores, roster, tls};
 /// What is carried from one reconciliation to the next. Losing it only delays a step.
 #[derive(Default)]
 pub struct Memory {
+    pub watches: Watches,
     pace: pace::Pace,
     failures: Repeats,
     deleted_pod: Option<String>,
@@ -60,7 +61,7 @@ pub async fn reconcile(
         found.problems.clone_from(&out.problems);
         // After a conflict some write is outstanding, so this generation is not Ready yet.
         found.size.take_if(|_| out.conflict);
-        wait = write_status(scope, cluster, &found, &mut memory.pace, out).await;
+        wait = write_status(scope, permit, cluster, &found, memory, out).await;
     }
     memory.deleted_pod = cluster.deleted_pod.take();
     scope.log_failures(Kind::Cluster, out, &mut memory.failures);
@@ -165,9 +166,10 @@ fn stand_by(scope: Scope<'_>, cluster: &Observed<'_>, memory: &mut Memory) {
 /// Also publishes the events. Returns the time until the next reconciliation.
 async fn write_status(
     scope: Scope<'_>,
+    permit: &Permit,
     cluster: &Observed<'_>,
     findings: &Findings,
-    pace: &mut pace::Pace,
+    Memory { pace, watches, .. }: &mut Memory,
     out: &mut Outcome,
 ) -> Duration {
     let status = status::describe(&status::Seen {
@@ -176,7 +178,8 @@ async fn write_status(
         now: scope.now,
     });
     let changed = status != *cluster.before;
-    let stage = stage(scope, cluster, &status, findings.files_behind);
+    let mut stage = stage(cluster, &status, findings.files_behind);
+    let is_degraded = status.is("Degraded");
     // After a conflict the next reconciliation follows at once, and knows better. Status waits for
     // only one.
     if changed && (!out.conflict || pace.lost_the_last_race()) {
@@ -193,24 +196,31 @@ async fn write_status(
     for event in std::mem::take(&mut out.events) {
         scope.publish(cluster.resource, event, out).await;
     }
+    // A problem may end with nothing that a watch shows, such as a database that shrinks.
+    if stage != pace::Stage::AtRest || is_degraded || !out.problems.is_empty() {
+        *watches = Watches::default();
+    } else if (permit.await_pods(watches.renew(&cluster.reports, &scope.context.sockets))).await {
+        // Our own writes wake nobody, and may have made another step due.
+        if !out.wrote && !out.conflict {
+            stage = pace::Stage::Watched;
+        }
+    }
     let transitions = (cluster.before.conditions.iter()).map(|it| it.last_transition_time.0);
     let age = (transitions.max()).and_then(|it| scope.now.duration_since(it).try_into().ok());
     pace.recall(age.and_then(|age| Instant::now().checked_sub(age)));
+    pace.fleet = scope.context.caches.cluster_count();
     let wait = pace.next(Instant::now(), stage, out.wrote || changed, out.conflict);
     wait.min(out.requeue.unwrap_or(wait))
 }
 
-fn stage(
-    scope: Scope<'_>,
-    cluster: &Observed<'_>,
-    status: &EtcdClusterStatus,
-    files_behind: bool,
-) -> pace::Stage {
+fn stage(cluster: &Observed<'_>, status: &EtcdClusterStatus, files_behind: bool) -> pace::Stage {
+    let order = cluster.view.roster().and_then(|it| it.restore.as_ref());
     if (status.is("Ready") && !files_behind) || cluster.spec.paused || cluster.is_hibernated() {
-        let fleet = scope.context.caches.cluster_count();
-        pace::Stage::AtRest { fleet }
-    } else if status.cluster_id.is_none() && cluster.reports.pods.contains_key(&SEED) {
-        pace::Stage::Founding
+        pace::Stage::AtRest
+    } else if order.is_some_and(|it| it.switched)
+        || (status.cluster_id.is_none() && cluster.reports.pods.contains_key(&SEED))
+    {
+        pace::Stage::Seeding
     } else {
         pace::Stage::Changing
     }

@@ -278,5 +278,7 @@ async fn fail(
     let message = format!("EtcdRestore {}: {}", restore.name_any(), update.message);
     if record::tell(scope, restore, update, out).await {
         out.announce(Event::warning("RestoreFailed", message));
+        // Its order is to be withdrawn, and another restore may be queued.
+        out.requeue_within(Duration::ZERO);
     }
 }

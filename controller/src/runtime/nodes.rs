@@ -32,13 +32,15 @@ impl Nodes {
         let _ = tokio::time::timeout(FIRST_ANSWER, readable.wait_for(Option::is_some)).await;
     }
 
-    /// Runs for ever, and calls `changed` when a node comes, goes, fails or recovers.
+    /// Runs for ever, and calls `changed` when a node comes, goes, fails, recovers or is labelled.
     pub async fn watch(&self, client: Client, changed: impl Fn()) {
         let take = |change: Change<Node>| match change {
             Change::One { object, deleted } => {
                 let before = self.store.get("", &object.name_any());
                 let same = before.is_some_and(|before| {
-                    before.status == object.status && before.spec == object.spec
+                    before.status == object.status
+                        && before.spec == object.spec
+                        && before.labels() == object.labels()
                 });
                 self.store.watched(&object, deleted);
                 if deleted || !same {
@@ -51,7 +53,9 @@ impl Nodes {
                 changed();
             }
             Change::Forbidden => {
-                self.readable.send_replace(Some(false));
+                if self.readable.send_replace(Some(false)) == Some(true) {
+                    changed();
+                }
             }
         };
         follow(Api::all(client), watcher::Config::default(), take).await;

@@ -1,11 +1,14 @@
 //! What a reconciliation is given to work with.
 
+use std::sync::Arc;
+
 use api::Reason;
 use api::names::{Names, OUTCOME};
 use jiff::Timestamp;
 use kube::Client;
 use kube::core::DeserializeGuard;
 use kube::core::object::HasStatus;
+use tokio::sync::Semaphore;
 use transport::log::Repeats;
 
 use super::cache::{Cache, Caches, Kind};
@@ -31,6 +34,8 @@ pub struct Context {
     pub limiter: Limiter,
     pub dead_members: Slots,
     pub rollouts: Slots,
+    /// The sockets that watches of launchers may take.
+    pub sockets: Arc<Semaphore>,
 }
 
 impl Context {

@@ -157,10 +157,6 @@ impl Local {
         }
     }
 
-    pub async fn report(&self) -> Report {
-        self.report_of(&self.health().await)
-    }
-
     pub fn report_of(&self, health: &Health) -> Report {
         let auth_enabled = health.list.as_ref().and_then(|_| self.auth_enabled());
         let pod = self.pod(health);
@@ -241,6 +237,7 @@ impl Local {
                 ..stewardship.users.clone()
             }),
             tls,
+            digest: None,
         };
         Report::new(self.names.fqdn(self.names.me), pod, details)
     }

@@ -1,7 +1,9 @@
 //! The controller's own life: takeovers, upgrades, and coming back to a restored namespace.
 
 use e2e::prelude::*;
-use e2e::{Frozen, Process};
+use e2e::{Frozen, PATIENCE, Process};
+use membership::Report;
+use transport::REPORT_PORT;
 
 use crate::support::edits::{uids, wait_reason};
 use crate::support::placement::{controller_field, process_in};
@@ -88,6 +90,47 @@ fn alone_the_other_replica_takes_over_and_restarts_nothing() {
             "the spec was written"
         );
         demo.verify_no_restarts().await
+    });
+}
+
+#[test]
+fn a_launcher_is_watched_and_tells_of_a_new_leader_but_not_of_writes() {
+    e2e::shared(async |test| {
+        let demo = test.ready_cluster(json!({"clusterSize": 2})).await?;
+        let (writer, leader) = (demo.writer().await?, demo.leader().await?);
+        let (target, launcher) = (
+            demo.launcher_target(leader).await?,
+            demo.launcher(leader).await?,
+        );
+        let lasting = async || {
+            let table = std::fs::read_to_string(format!("/proc/{}/net/tcp6", launcher.pid))?;
+            let rows = table
+                .lines()
+                .map(|it| Vec::from_iter(it.split_whitespace()));
+            let open =
+                rows.filter(|it| it[1].ends_with(&format!(":{REPORT_PORT:04X}")) && it[3] == "01");
+            anyhow::Ok(Vec::from_iter(open.map(|it| it[2].to_owned())))
+        };
+        // The report still changes for a moment after the cluster is Ready.
+        let watch = wait("watches that outlast the writes", async || {
+            let before = lasting().await?;
+            let report: Report = transport::get_json(&target, "/v1/report", PATIENCE).await?;
+            let query = format!("digest={}", report.details.digest.context("no digest")?);
+            let watch = transport::watch(&target, &query, PATIENCE).await?;
+            writer.wait_for_writes(5).await?;
+            let quiet = tokio::time::timeout(Duration::from_secs(5), watch.ended()).await;
+            ensure!(quiet.is_err(), "ours has ended");
+            let is_kept = lasting().await?.iter().any(|it| before.contains(it));
+            ensure!(is_kept, "the controller keeps none");
+            Ok(watch)
+        })
+        .await?;
+        demo.move_leader(1 - leader).await?;
+        tokio::time::timeout(PATIENCE, watch.ended()).await?;
+        let name = Some(demo.pod_name(1 - leader));
+        demo.wait_status("the new leader", |it| it.leader == name)
+            .await?;
+        demo.verify(writer).await
     });
 }
 

@@ -185,3 +185,38 @@ async fn only_a_route_for_uploads_takes_a_large_body() {
     let answer = until_closed(&mut send(&target, endless).await, PATIENCE).await;
     assert!(answer.starts_with("HTTP/1.1 404"), "{answer}");
 }
+
+#[tokio::test]
+async fn a_watch_lasts_until_its_answer_ends_and_is_given_up_with_its_client() {
+    let (begun, mut answers) = tokio::sync::mpsc::unbounded_channel();
+    let route = async move || {
+        let (end, ended) = tokio::sync::oneshot::channel::<&str>();
+        begun.send(end).unwrap();
+        axum::body::Body::from_stream(futures::stream::once(ended))
+    };
+    let target = start(
+        Router::new().route(transport::WATCH, get(route)),
+        ServerTls::Plain,
+    )
+    .await;
+    let first = transport::watch(&target, "", PATIENCE).await.unwrap();
+    let second = transport::watch(&target, "", PATIENCE).await.unwrap();
+    let (end, mut other) = (answers.recv().await.unwrap(), answers.recv().await.unwrap());
+    drop(second);
+    timeout(PATIENCE, other.closed()).await.unwrap();
+
+    // Past the deadline of any other answer.
+    tokio::time::pause();
+    assert!(
+        timeout(Duration::from_secs(600), first.ended())
+            .await
+            .is_err()
+    );
+    tokio::time::resume();
+    end.send("").expect("the server has given the answer up");
+    timeout(PATIENCE, first.ended()).await.unwrap();
+
+    let without_route = start(Router::new(), ServerTls::Plain).await;
+    let refusal = transport::watch(&without_route, "", PATIENCE).await.err();
+    assert!(refusal.unwrap().to_string().contains("404"));
+}

@@ -8,14 +8,15 @@ use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::{Namespace, Pod, Secret};
 use kube::api::{DynamicObject, ListParams, Patch, PatchParams};
 use kube::{Api, Client};
+use membership::Ordinal;
 
-use crate::launchers::{Launchers, Simulated};
+use crate::launchers::{self, Launchers, Simulated};
 use crate::workloads::create;
 
 /// Of each of the two kinds, for each cluster.
 const UNRELATED: usize = 10;
 const AT_ONCE: usize = 8;
-const LONGEST_CREATION: Duration = Duration::from_secs(600);
+const LONGEST_CREATION: Duration = Duration::from_secs(3600);
 
 pub struct Fleet {
     pub size: u16,
@@ -114,6 +115,33 @@ impl Fleet {
         let scaled_at = self.clusters[0].state().scaled_at.filter(|at| *at > start);
         self.resize(3).await?;
         Ok(scaled_at.context("the StatefulSet was not scaled")? - start)
+    }
+
+    /// Stops a member's etcd or cuts its pod off, and mends that. Returns the time until status showed it.
+    pub async fn fault(&self, is_silent: bool) -> Result<Duration> {
+        let reachable = Vec::from_iter(self.reachable());
+        let (cluster, pod) = (reachable[fastrand::usize(..reachable.len())], Ordinal(1));
+        let shows = async |healthy: u8| {
+            wait_closely("status to count the members", async || {
+                let status = self.api.get(&cluster.name).await?.data["status"].take();
+                ensure!(status["readyMembers"] == healthy, "{status}");
+                Ok(())
+            })
+            .await
+        };
+        // So that it is at rest again, and the fault falls on any moment between the kernel's probes.
+        tokio::time::sleep(Duration::from_millis(fastrand::u64(2000..4000))).await;
+        shows(3).await?;
+        let start = Instant::now();
+        match is_silent {
+            true => launchers::cut_off(Some(cluster.address(pod))).await?,
+            false => cluster.stop_etcd(Some(pod)),
+        }
+        shows(2).await?;
+        let taken = start.elapsed();
+        cluster.stop_etcd(None);
+        launchers::cut_off(None).await?;
+        shows(3).await.map(|()| taken)
     }
 
     async fn resize(&self, size: usize) -> Result<()> {

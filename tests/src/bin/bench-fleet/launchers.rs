@@ -6,6 +6,8 @@ use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use axum::body::Body;
+use axum::extract::Query;
 use axum::routing::get;
 use axum::{Json, Router};
 use e2e::prelude::*;
@@ -16,10 +18,13 @@ use membership::{
     TlsDigests, Volume,
 };
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 use transport::{Mounted, REPORT_PORT, ServerTls, digest};
 
 /// The second byte of the addresses that [`cut_off`] silences.
 const UNREACHABLE: u8 = 2;
+/// A real launcher looks this often whether its report has changed.
+const BETWEEN_LOOKS: Duration = Duration::from_secs(2);
 
 pub struct Launchers {
     files: PathBuf,
@@ -33,12 +38,15 @@ pub struct Simulated {
     number: u16,
     files: PathBuf,
     state: Mutex<State>,
+    changes: watch::Sender<()>,
 }
 
 #[derive(Default)]
 pub struct State {
     pub polled_at: Option<Instant>,
     pub scaled_at: Option<Instant>,
+    /// The pod whose etcd does not run.
+    stopped: Option<Ordinal>,
     roster: Option<Roster>,
     hints: Option<String>,
     tls: TlsDigests,
@@ -48,12 +56,12 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// From now on, packets for the clusters that are not reachable vanish.
-pub async fn cut_off() -> Result<()> {
-    let rule = format!("ip daddr 127.{UNREACHABLE}.0.0/16 drop");
-    let table = format!(
-        "table ip fleet {{\nchain arriving {{ type filter hook input priority filter;\n{rule}\n}}\n}}\n"
-    );
+/// From now on, packets for the clusters that are not reachable vanish, and those for `also`.
+pub async fn cut_off(also: Option<Ipv4Addr>) -> Result<()> {
+    let mut rules = format!("ip daddr 127.{UNREACHABLE}.0.0/16 drop");
+    rules.extend(also.map(|it| format!("\nip daddr {it} drop")));
+    let chain = format!("chain arriving {{ type filter hook input priority filter;\n{rules}\n}}");
+    let table = format!("flush ruleset\ntable ip fleet {{\n{chain}\n}}\n");
     lab::run_with_input("nft", &["-f", "-"], &table)
         .await
         .map(drop)
@@ -76,6 +84,7 @@ impl Launchers {
             number: clusters.len() as u16 + 1,
             files: self.files.join(namespace).join(name),
             state: Mutex::default(),
+            changes: watch::Sender::default(),
         });
         clusters.insert((namespace.into(), name.into()), cluster.clone());
         cluster
@@ -107,12 +116,19 @@ impl Simulated {
         )
     }
 
+    /// Its pod stays ready, so only its launcher can tell.
+    pub fn stop_etcd(&self, pod: Option<Ordinal>) {
+        self.state().stopped = pod;
+        self.changes.send_replace(());
+    }
+
     pub fn mount_config_map(&self, map: &ConfigMap) -> Result<()> {
         let file = |key| map.data.as_ref()?.get(key).map(String::as_bytes);
         if let Some(roster) = file("roster.yaml") {
             let mut state = self.state();
             (state.roster, state.hints) =
                 (Some(Roster::parse(roster)?), file("hints.yaml").map(digest));
+            self.changes.send_replace(());
         }
         Ok(())
     }
@@ -150,9 +166,18 @@ impl Simulated {
     /// The launcher runs until the benchmark ends.
     pub async fn start(self: &Arc<Self>, pod: Ordinal) -> Result<()> {
         let listener = TcpListener::bind((self.address(pod), REPORT_PORT)).await?;
-        let (one, other) = (self.clone(), self.clone());
+        let [one, other, third] = [(); 3].map(|()| self.clone());
+        let poll = async move || {
+            one.state().polled_at = Some(Instant::now());
+            Json(one.report(pod))
+        };
+        let watch = async move |Query(mut query): Query<BTreeMap<String, String>>| {
+            let change = third.change(pod, query.remove("digest"));
+            Body::from_stream(futures::stream::once(change))
+        };
         let router = Router::new()
-            .route("/v1/report", get(async move || Json(one.report(pod))))
+            .route("/v1/report", get(poll))
+            .route(transport::WATCH, get(watch))
             .route("/v1/members", get(async move || Json(other.members())));
         let tls = ServerTls::Mutual {
             files: Mounted::new(&self.files).into(),
@@ -160,6 +185,15 @@ impl Simulated {
         };
         tokio::spawn(transport::serve(listener, router, tls));
         Ok(())
+    }
+
+    async fn change(self: Arc<Self>, pod: Ordinal, known: Option<String>) -> Result<&'static str> {
+        let mut changes = self.changes.subscribe();
+        while self.report(pod).details.digest == known {
+            changes.changed().await?;
+        }
+        tokio::time::sleep(BETWEEN_LOOKS.mul_f64(fastrand::f64())).await;
+        Ok("")
     }
 
     fn fqdn(&self, pod: Ordinal) -> String {
@@ -199,8 +233,7 @@ impl Simulated {
             .map_or((Volume::Empty, Etcd::Stopped), |member| {
                 (Volume::Member(list.identity(member)), voter)
             });
-        let mut state = self.state();
-        state.polled_at = Some(Instant::now());
+        let state = self.state();
         let details = Details {
             etcd_version: lab::DEFAULT_ETCD.parse().ok(),
             hints: state.hints.clone(),
@@ -209,10 +242,16 @@ impl Simulated {
         };
         let seen = Pod {
             volume,
-            etcd,
+            etcd: if state.stopped == Some(pod) {
+                Etcd::Stopped
+            } else {
+                etcd
+            },
             roster: state.roster.clone(),
             prepared: None,
         };
-        Report::new(self.fqdn(pod), seen, details)
+        let mut report = Report::new(self.fqdn(pod), seen, details);
+        report.details.digest = Some(digest(json!(report).to_string().as_bytes()));
+        report
     }
 }

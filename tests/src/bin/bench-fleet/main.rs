@@ -19,12 +19,18 @@ use fleet::Fleet;
 use launchers::Launchers;
 use server::Server;
 
-/// The least time for which a controller at rest is watched.
-const WINDOW: Duration = Duration::from_secs(10);
+/// For how long a controller at rest is measured. Its polls are spread evenly, so a part of a large
+/// fleet's period shows its share of them.
+const WINDOW: Duration = Duration::from_secs(30);
 const EDITS: usize = 6;
 const PEAK: &str = "peak memory";
 const WRITES: &str = "API writes from the restart on";
 const REACTION: &str = "reaction to an edit";
+const CPU: &str = "CPU at rest";
+const FAULTS: [(bool, &str); 2] = [
+    (false, "a stopped etcd shows after"),
+    (true, "a silent pod shows after"),
+];
 
 /// Measures the controller's memory, CPU, requests and reaction. Run it with `make bench-fleet`.
 #[derive(Parser)]
@@ -34,7 +40,7 @@ struct Arguments {
     rounds: u32,
 
     /// How many clusters each fleet has. There is always one of a single cluster too.
-    #[arg(long, value_delimiter = ',', default_value = "10,100,1000", value_parser = clap::value_parser!(u16).range(2..=2000))]
+    #[arg(long, value_delimiter = ',', default_value = "10,100,1000", value_parser = clap::value_parser!(u16).range(2..=5000))]
     sizes: Vec<u16>,
 }
 
@@ -57,6 +63,9 @@ async fn main() -> Result<()> {
         let [peak, writes, reaction] = [PEAK, WRITES, REACTION].map(|it| label(size, it));
         Goal::AtMost(64.0).judge(&peak, figures.median(&peak));
         Goal::AtMost(0.0).judge(&writes, figures.median(&writes));
+        for (what, most) in [(CPU, 50.0), (FAULTS[0].1, 5.0), (FAULTS[1].1, 5.0)] {
+            Goal::AtMost(most).judge(&label(size, what), figures.median(&label(size, what)));
+        }
         let ratio = figures.ratio(&reaction, &label(1, REACTION));
         Goal::AtMost(2.0).judge(&format!("{reaction} / with one"), ratio);
     }
@@ -110,12 +119,12 @@ async fn create(server: &Server, fleets: &[Fleet], figures: &mut Figures) -> Res
     figures.add(&label("API writes for each"), "", writes);
     println!("created {count} clusters in {:.0?}", start.elapsed());
 
-    launchers::cut_off().await?;
+    launchers::cut_off(None).await?;
     for fleet in fleets {
         fleet.wait_for_ready(fleet.reachable().count()).await?;
     }
     wait("the writes to stop", async || {
-        tokio::time::sleep(WINDOW).await;
+        tokio::time::sleep(WINDOW / 3).await;
         ensure!(server.requests()?.writes == 0.0, "they go on");
         Ok(())
     })
@@ -146,15 +155,17 @@ async fn measure(server: &Server, fleet: &Fleet, figures: &mut Figures) -> Resul
     let (start, cpu) = (Instant::now(), controller.process.cpu_time()?);
     controller.scrape().await?;
     tokio::time::sleep(WINDOW).await;
-    fleet.wait_for_polls(start).await?;
     let cpu = (controller.process.cpu_time()? - cpu).div_duration_f64(start.elapsed());
     let rest = server.requests()?;
-    add("CPU at rest", "ms/s", cpu * 1000.0);
+    add(CPU, "ms/s", cpu * 1000.0);
     add("API reads at rest", "", rest.reads);
     add(WRITES, "", restart.writes + rest.writes);
 
     for _ in 0..EDITS {
         add(REACTION, "ms", fleet.edit().await?.as_secs_f64() * 1000.0);
+    }
+    for (is_silent, what) in FAULTS {
+        add(what, "s", fleet.fault(is_silent).await?.as_secs_f64());
     }
     add(PEAK, "MiB", controller.mebibytes("VmHWM")?);
     controller.stop().await

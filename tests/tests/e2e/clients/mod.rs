@@ -50,15 +50,7 @@ fn a_hold_that_nobody_follows_up_ends_by_itself() {
         let demo = test
             .ready_cluster(json!({"clientGate": "Enabled", "clusterSize": 1}))
             .await?;
-        let file = async |name| demo.secret("demo-members", &format!("peer.{name}")).await;
-        let (ca, certificate, key) =
-            tokio::try_join!(file("ca.crt"), file("tls.crt"), file("tls.key"))?;
-        let as_peer = (demo.clone()).with_credentials(transport::Credentials::from_pem(
-            &ca,
-            &certificate,
-            &key,
-        )?);
-        let (mut client, launcher) = (demo.client(0).await?, as_peer.target(0, 2383).await?);
+        let (mut client, launcher) = (demo.client(0).await?, demo.launcher_target(0).await?);
         // Whoever asked then moves no leader and releases nothing, as if killed or cut off.
         let path = format!("/v1/hold?leader={:x}", demo.member_id(0).await?);
         let start = Instant::now();
