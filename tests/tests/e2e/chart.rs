@@ -63,6 +63,7 @@ async fn ensure_served(demo: &Cluster, timeout: &str) -> Result<()> {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn alone_the_chart_is_installed_upgraded_and_uninstalled_under_a_running_cluster() {
     e2e::exclusive(async |test| {
         let demo = test.ready_cluster(json!({})).await?;

@@ -29,6 +29,7 @@ async fn process_of(pod: &str) -> Result<Process> {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn alone_the_other_replica_takes_over_and_restarts_nothing() {
     e2e::exclusive(async |test| {
         test.start_controller().await?;

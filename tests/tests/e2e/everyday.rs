@@ -92,6 +92,7 @@ fn pods_are_locked_down_and_a_settled_cluster_is_left_alone() {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn alone_the_controller_runs_from_a_kubeconfig() {
     e2e::exclusive(async |test| {
         test.stop_controller().await?;

@@ -167,6 +167,7 @@ async fn back_up_raise_an_alarm_and_hibernate(test: &Test, prometheus: &Promethe
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn every_query_finds_series_and_the_runbook_of_a_lost_quorum_recovers_it() {
     e2e::shared(async |test| {
         let prometheus = Prometheus::start(test)?;

@@ -117,6 +117,7 @@ fn shows_completes_execs_and_reports_no_secret() {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn backs_up_restores_after_asking_and_releases() {
     e2e::shared(async |test| {
         let plugin = Plugin::new(test)?;

@@ -42,6 +42,7 @@ async fn wait_size_below(cluster: &Cluster, ordinal: usize, bytes: i64) -> Resul
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn no_space_is_cleared_unaided_or_by_a_larger_quota() {
     e2e::shared(async |test| {
         let spec =

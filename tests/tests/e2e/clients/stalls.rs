@@ -34,6 +34,7 @@ async fn cut_off_under_a_watch(test: &Test, demo: &Cluster) -> Result<usize> {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn the_gate_disconnects_a_watcher_and_goes_on_serving_serializable_reads() {
     e2e::shared(async |test| {
         let demo = test.ready_cluster(gated()).await?;

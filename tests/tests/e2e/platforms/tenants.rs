@@ -40,6 +40,7 @@ async fn apply(namespace: &str, manifest: Value) -> Result<()> {
 }
 
 #[test]
+#[ignore = "long: make test-long"]
 fn alone_two_controllers_run_side_by_side_and_each_sees_only_its_namespace() {
     e2e::exclusive(async |test| {
         test.stop_controller().await?;

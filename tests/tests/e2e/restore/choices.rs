@@ -6,6 +6,7 @@ use super::*;
 use crate::plugin::Plugin;
 
 #[test]
+#[ignore = "long: make test-long"]
 fn the_backup_of_a_cluster_that_came_back_empty_is_never_picked_silently() {
     e2e::shared(async |test| {
         let (plugin, s3) = (Plugin::new(test)?, test.s3().await?);
