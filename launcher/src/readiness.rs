@@ -27,14 +27,14 @@ pub async fn probe(local: &Local) -> Result<(), String> {
         }
     };
     let _ = timeout_at(until, more_looks).await;
-    local
-        .has_been_ready
-        .send_modify(|it| *it |= verdict.is_ok());
+    if verdict.is_ok() {
+        local.ready_at.send_replace(Some(Instant::now().into_std()));
+    }
     verdict
 }
 
 fn is_new(local: &Local) -> bool {
-    !*local.has_been_ready.borrow() && local.started.elapsed() < HELD_WITHIN
+    local.ready_at.borrow().is_none() && local.started.elapsed() < HELD_WITHIN
 }
 
 async fn look(local: &Local) -> Result<(), String> {

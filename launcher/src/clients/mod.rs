@@ -49,6 +49,12 @@ pub fn judge(local: &Local, address: IpAddr) -> Caller {
     }
 }
 
+/// Whether the Service may still send clients to an etcd that starts now.
+pub fn may_still_arrive(local: &Local) -> bool {
+    let ready_at = *local.ready_at.borrow();
+    local.gate.is_none() && ready_at.is_some_and(|it| it.elapsed() < PROBE_LAG + SERVICE_LAG)
+}
+
 /// Returns once `at_least` has passed and no new connection has come for a while.
 pub async fn until_none_arrive(at_least: Duration) {
     let mut until = Instant::now() + at_least;

@@ -59,7 +59,8 @@ pub struct Local {
     pub service: watch::Sender<Service>,
     pub disk_is_short: watch::Sender<bool>,
     pub told_to_found: watch::Sender<Option<Instant>>,
-    pub has_been_ready: watch::Sender<bool>,
+    /// When a readiness probe last passed.
+    pub ready_at: watch::Sender<Option<Instant>>,
     pub is_stopping: watch::Sender<bool>,
 }
 
@@ -99,7 +100,7 @@ impl Local {
             service: Default::default(),
             disk_is_short: Default::default(),
             told_to_found: Default::default(),
-            has_been_ready: Default::default(),
+            ready_at: Default::default(),
             is_stopping: Default::default(),
             wake_supervisor: Notify::new(),
             wake_steward: Notify::new(),

@@ -18,7 +18,7 @@ use crate::etcd::flags::{Bootstrap, StartCheck};
 use crate::local::{Local, random_token};
 use crate::pace::{Pace, Woken, sleep_or_wake};
 use crate::peers::Wake;
-use crate::{found, raft_log};
+use crate::{clients, found, raft_log};
 use outside::Outside;
 
 const WAITING: Duration = Duration::from_secs(1);
@@ -238,6 +238,12 @@ impl Supervisor<'_> {
                 disk.begin(None)?;
                 tracing::info!("founding a new cluster");
                 self.start_etcd(Bootstrap::Found { token: &token }).await
+            }
+            // A learner keeps a client waiting and then refuses it, which ends its watches for good.
+            Step::Join(_) if clients::may_still_arrive(self.local) => {
+                let waiting = "waiting for the Service to let go of this pod before it joins";
+                self.explain(Some(waiting.into()), "");
+                Ok(())
             }
             Step::Join(identity) => {
                 let list = list.context("joining without a member list")?;

@@ -138,3 +138,48 @@ fn a_switch_that_was_never_written_is_withdrawn_and_the_restore_goes_on() {
         Ok(())
     });
 }
+
+#[test]
+#[ignore = "long: make test-long"]
+fn alone_a_pod_leaves_the_service_before_it_runs_a_learner() {
+    e2e::exclusive(async |test| {
+        let demo = test.ready_cluster(json!({"clusterSize": 2})).await?;
+        let (began, mut left) = (jiff::Timestamp::now(), [None; 2]);
+        ask(test, "empty", json!({"type": "Empty"})).await?;
+        let follow = async {
+            loop {
+                let serving = demo.serving();
+                for (pod, at) in left.iter_mut().enumerate() {
+                    if serving.iter().all(|it| it.0 != pod) {
+                        at.get_or_insert_with(jiff::Timestamp::now);
+                    }
+                }
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        };
+        tokio::select! {
+            outcome = succeeded(test, "empty") => drop(outcome?),
+            () = follow => {}
+        }
+        let mut joins = 0;
+        for (pod, left) in left.into_iter().enumerate() {
+            let logs = demo.logs(pod).await?;
+            for line in logs
+                .lines()
+                .filter(|it| it.contains("joining as a learner"))
+            {
+                let at = serde_json::from_str::<Value>(line)?["timestamp"].take();
+                let at: jiff::Timestamp = at.as_str().context("no time")?.parse()?;
+                if at > began {
+                    joins += 1;
+                    ensure!(
+                        left.is_some_and(|it| it < at),
+                        "pod {pod} joined at {at}, and left the Service at {left:?}"
+                    );
+                }
+            }
+        }
+        ensure!(joins > 0, "no pod has joined");
+        Ok(())
+    });
+}
