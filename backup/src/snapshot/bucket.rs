@@ -2,10 +2,12 @@
 
 use std::collections::HashSet;
 use std::fs::File;
+use std::num::NonZeroU64;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::fs::{Advice, fadvise};
 
 use super::head::Head;
 use super::page::{self, BRANCH, BUCKET_HEADER, Element, LEAF};
@@ -13,6 +15,8 @@ use super::{read_at, u64_at};
 
 /// [`read_bucket`] reads and returns no more. It is room for some 100,000 of etcd's users.
 const MOST_BYTES: usize = 32 << 20;
+/// Pages that are no further apart are read ahead in one request.
+const WIDEST_GAP: u64 = 8;
 const DAMAGED: &str = "the database is damaged: its pages do not form a tree";
 
 /// The keys and values of a top-level bucket in a stopped etcd's `member/snap/db`, or in a
@@ -114,14 +118,29 @@ impl Tree<'_> {
             let page = self.page(id)?;
             if page::flags(&page) == Some(BRANCH) {
                 ensure!(page::count(&page) > 0, DAMAGED);
-                for index in 0..page::count(&page) {
-                    ahead.push(page::child(&page, index).context(DAMAGED)?);
-                }
+                let children = (0..page::count(&page)).map(|index| page::child(&page, index));
+                let children = children.collect::<Option<Vec<_>>>().context(DAMAGED)?;
+                ahead.extend(&children);
+                self.read_ahead(children);
             } else {
                 visit_leaf(&page, each)?;
             }
         }
         Ok(())
+    }
+
+    /// The kernel reads ahead only for those who go forwards. Without this, a file that is not cached
+    /// costs the disk one request for each page.
+    fn read_ahead(&self, mut ids: Vec<u64>) {
+        ids.retain(|id| *id < self.head.pages);
+        ids.sort_unstable();
+        let size = self.head.page_size as u64;
+        for run in ids.chunk_by(|one, next| next - one <= WIDEST_GAP) {
+            if let [first, .., last] = run {
+                let length = NonZeroU64::new((last - first + 1) * size);
+                let _ = fadvise(self.file, first * size, length, Advice::WillNeed);
+            }
+        }
     }
 
     /// With the pages that it overflows into.

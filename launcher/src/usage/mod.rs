@@ -30,8 +30,8 @@ const BETWEEN_NEWS: Duration = Duration::from_secs(1);
 /// The database cannot reuse its free pages while it is read.
 const LONGEST_READ: Duration = Duration::from_secs(300);
 /// After each MiB it rests this many times as long as that took, to leave the node to etcd.
-const REST_FACTOR: u32 = 14;
-const LONGEST_REST: Duration = Duration::from_millis(25);
+const REST_FACTOR: u32 = 25;
+const LONGEST_REST: Duration = Duration::from_millis(30);
 const ALL_RESTS: Duration = Duration::from_secs(120);
 /// Near the quota, a defragmentation may be waiting for us with writes refused.
 const LONGEST_NEAR_QUOTA: Duration = Duration::from_secs(15);

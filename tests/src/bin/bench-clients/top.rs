@@ -5,12 +5,14 @@ use e2e::figures::{Figures, Goal};
 use e2e::prelude::*;
 use etcd_client::{Txn, TxnOp};
 use futures::future::try_join_all;
+use futures::{FutureExt, TryFutureExt};
 
 const KEYS: usize = 1_000_000;
 const VALUE_BYTES: usize = 900;
 const PER_TRANSACTION: usize = 125;
 const WRITERS: usize = 8;
 const ROUNDS: usize = 5;
+const KEPT: &str = "writes during / without";
 
 pub async fn measure(test: &Test) -> Result<()> {
     let demo = test.ready_cluster(json!({})).await?;
@@ -45,6 +47,7 @@ pub async fn measure(test: &Test) -> Result<()> {
         .await?;
         figures.add("snapshot save", "s", start.elapsed().as_secs_f64());
         std::fs::remove_file(demo.volume(follower).await?.join("saved"))?;
+        lab::run("sync", &[]).await?;
 
         let (start, mut peak) = (Instant::now(), 0);
         let page = tokio::select! {
@@ -58,31 +61,19 @@ pub async fn measure(test: &Test) -> Result<()> {
             println!("{page}");
         }
 
-        let mut turns = [true, false];
-        turns.rotate_left(round % 2);
-        for runs_top in turns {
-            let work = async {
-                match runs_top {
-                    true => drop(lab::run("sh", &top).await?),
-                    false => tokio::time::sleep(taken).await,
-                }
-                Ok(())
-            };
-            let label = if runs_top {
-                "writes during top"
-            } else {
-                "writes without top"
-            };
-            figures.add(label, "/s", writes_during(client, work).await?);
-        }
+        // The rate drifts, so half of the baseline comes before and half after.
+        let without = || writes_during(client, tokio::time::sleep(taken / 2).map(Ok));
+        let before = without().await?;
+        let during = writes_during(client, lab::run("sh", &top).map_ok(drop)).await?;
+        let baseline = before.midpoint(without().await?);
+        figures.add("writes without top", "/s", baseline);
+        figures.add("writes during top", "/s", during);
+        figures.add(KEPT, "", during / baseline);
     }
     figures.print();
     Goal::AtMost(3.0).judge("top / snapshot save", figures.ratio("top", "snapshot save"));
     Goal::AtMost(64.0).judge("peak memory, MiB", figures.median("peak memory"));
-    Goal::AtLeast(0.9).judge(
-        "writes during / without",
-        figures.ratio("writes during top", "writes without top"),
-    );
+    Goal::AtLeast(0.9).judge(KEPT, figures.median(KEPT));
     Ok(())
 }
 
