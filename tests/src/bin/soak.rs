@@ -20,6 +20,9 @@ struct Options {
     /// Turns the client gate on
     #[arg(long)]
     gate: bool,
+    /// Resumes the schedule at this stage, on a new cluster
+    #[arg(long, value_name = "N", default_value_t = 1, requires = "seed")]
+    stage: usize,
 }
 
 #[tokio::main(worker_threads = 1)]
@@ -29,6 +32,7 @@ async fn main() -> Result<()> {
         seed,
         shared,
         gate,
+        stage,
     } = Options::parse();
     let seed = seed.unwrap_or_else(|| fastrand::u64(..1_000_000_000));
     let access = if shared {
@@ -39,12 +43,12 @@ async fn main() -> Result<()> {
     let flags = [shared.then_some("--shared"), gate.then_some("--gate")];
     let flags = Vec::from_iter(flags.into_iter().flatten()).join(" ");
     let replay = format!("make soak FAULTS={faults} SEED={seed} ARGS='{flags}'");
-    println!("To replay this schedule: {replay}");
+    println!("To replay this schedule: {replay}\nTo resume it, add --stage N to ARGS.");
 
     let test = Test::start("soak", access).await?;
     let schedule = Schedule::random(seed, faults, !shared);
     let outcome = tokio::select! {
-        outcome = soak::run(&test, &schedule, gate) => outcome,
+        outcome = soak::run(&test, &schedule, gate, stage) => outcome,
         // Returning drops the test, which mends the lab.
         _ = tokio::signal::ctrl_c() => bail!("interrupted"),
     };

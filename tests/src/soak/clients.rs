@@ -19,7 +19,6 @@ use crate::pods::ip_of;
 use crate::watch::lock;
 use crate::{Cluster, call, wait};
 
-const PREFIX: &str = "soak/";
 const CALLERS: usize = 4;
 const WATCHERS: usize = 2;
 const PAUSE: Duration = Duration::from_millis(40);
@@ -34,6 +33,7 @@ const CALLS_ON_A_CONNECTION: usize = 100;
 
 struct Shared {
     cluster: Cluster,
+    prefix: String,
     start: Instant,
     last_value: AtomicU64,
     acknowledged: AtomicU64,
@@ -49,14 +49,17 @@ pub struct Clients {
 }
 
 impl Clients {
-    pub async fn start(cluster: &Cluster) -> Result<Self> {
+    /// No key may have this prefix yet.
+    pub async fn start(cluster: &Cluster, prefix: String, others_write: bool) -> Result<Self> {
         let history = History {
             first_revision: revision(cluster).await? + 1,
+            others_write,
             watches: vec![Vec::new(); WATCHERS],
             ..History::default()
         };
         let shared = Arc::new(Shared {
             cluster: cluster.clone(),
+            prefix,
             start: Instant::now(),
             last_value: AtomicU64::new(0),
             acknowledged: AtomicU64::new(0),
@@ -93,7 +96,10 @@ impl Clients {
         self.shared.stopping.store(true, Relaxed);
         self.callers.join_all().await;
         // A write that timed out may still land, so the end is read at a fixed revision.
-        let last = revision(cluster).await?;
+        let (prefix, all) = (&*self.shared.prefix, GetOptions::new().with_prefix());
+        let keys = call(cluster.any_client().await?.get(prefix, Some(all))).await?;
+        let last = keys.kvs().iter().map(KeyValue::mod_revision).max();
+        let last = last.context("there is no key")?;
         wait("the watches to catch up", async || {
             for events in &lock(&self.shared.history).watches {
                 let at = events.last().map(|event| event.revision);
@@ -108,7 +114,7 @@ impl Clients {
         }
         for pod in 0..size {
             let options = GetOptions::new().with_prefix().with_revision(last);
-            let answer = call(cluster.client(pod).await?.get(PREFIX, Some(options))).await?;
+            let answer = call(cluster.client(pod).await?.get(prefix, Some(options))).await?;
             let held = answer.kvs().iter().map(|it| Held {
                 key: key(it),
                 value: value(Some(it)),
@@ -156,7 +162,7 @@ impl Shared {
     async fn call_once(&self, client: &mut Client, known: &mut HashMap<String, Value>) -> bool {
         let to = self.last_value.fetch_add(1, Relaxed) + 1;
         let (era, slot) = (to / CALLS_BEFORE_NEW_KEYS, fastrand::u64(..KEYS_AT_ONCE));
-        let key = format!("{PREFIX}{era}/{slot}");
+        let key = format!("{}{era}/{slot}", self.prefix);
         let request = match (fastrand::u8(..5), known.get(&key)) {
             (0, _) => Request::Put(to),
             (1 | 2, Some(&from)) if from != 0 => Request::Swap { from, to },
@@ -202,7 +208,7 @@ impl Shared {
         };
         let options = WatchOptions::new().with_prefix().with_start_revision(next);
         let mut client = self.connect().await?;
-        let mut stream = timeout(DEADLINE, client.watch(PREFIX, Some(options))).await??;
+        let mut stream = timeout(DEADLINE, client.watch(&*self.prefix, Some(options))).await??;
         while let Some(batch) = timeout(WATCH_SILENCE, stream.message()).await?? {
             let changes = batch.events().iter().filter_map(|event| event.kv());
             lock(&self.history).watches[watcher].extend(changes.map(|it| Event {
@@ -239,8 +245,8 @@ async fn send(client: &mut Client, key: &str, request: Request) -> Result<Answer
     Ok(Answer::Written { revision })
 }
 
-async fn revision(cluster: &Cluster) -> Result<i64> {
-    let answer = call(cluster.any_client().await?.get(PREFIX, None)).await?;
+pub async fn revision(cluster: &Cluster) -> Result<i64> {
+    let answer = call(cluster.any_client().await?.get("e2e", None)).await?;
     Ok(answer.header().context("no header")?.revision())
 }
 

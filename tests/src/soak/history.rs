@@ -53,8 +53,9 @@ pub struct Held {
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct History {
-    /// The revision of the first write. Nobody else writes, so each later one has one event.
+    /// The revision of the first write. Unless others write too, each later one has one event.
     pub first_revision: i64,
+    pub others_write: bool,
     pub calls: Vec<Call>,
     /// What each watcher received, across its reconnections.
     pub watches: Vec<Vec<Event>>,

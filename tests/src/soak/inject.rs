@@ -12,6 +12,7 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 use transport::{PEER_PORT, REPORT_PORT};
 
+use super::operations;
 use super::schedule::{Fault, Kind, Round};
 use crate::pods::ip_of;
 use crate::{Cluster, Test, call, wait};
@@ -61,18 +62,37 @@ pub async fn play(test: &Test, cluster: &Cluster, size: usize, round: &Round) ->
                 cut_power(test, cluster, pod, fault.length).await?;
                 format!("cut the power under {name}")
             }
+            Kind::LargeValues => operations::write_large_values(cluster).await?,
+            Kind::ChangeUser => operations::change_user(test).await?,
+            Kind::CorruptLeader => {
+                operations::corrupt(cluster, leader).await?;
+                // Its start compares it with its peers.
+                kill_etcd(cluster, (leader + 1) % size).await?;
+                cluster.wait_replaced(leader, before[leader]).await?;
+                format!("corrupted {} (leader)", cluster.pod_name(leader))
+            }
+            Kind::ChangeVersion => operations::change_version(cluster).await?,
+            Kind::MoveStorage => operations::move_storage(cluster).await?,
         })
     });
     let report = try_join_all(strikes).await?.join(" and ");
 
-    // Members that come and go are the proof of a wipe and of a resize.
+    let has = |kind| round.faults.iter().any(|it| it.kind == kind);
+    if round.faults.iter().any(|it| it.kind.rolls()) {
+        let settled = operations::settle(cluster).await;
+        settled.with_context(|| format!("having {report}"))?;
+    }
+    // Members that come and go are the proof of a wipe, a move and a resize.
     let what = format!("the cluster to heal, having {report}");
     let (after, _) = wait(&what, async || health(cluster, round.size).await).await?;
     for (pod, (old, new)) in before.iter().zip(&after).enumerate() {
         let wiped =
             (round.faults.iter()).any(|it| it.kind == Kind::WipeVolume && victim(it) == pod);
+        let is_lost =
+            wiped || has(Kind::MoveStorage) || (has(Kind::CorruptLeader) && pod == leader);
+        // In a downgrade, a member that cannot read its data is replaced.
         ensure!(
-            wiped == (old != new),
+            is_lost == (old != new) || has(Kind::ChangeVersion),
             "{report}, and the member in pod {pod} went from {old:x} to {new:x}"
         );
     }
@@ -116,7 +136,7 @@ async fn read(cluster: &Cluster, pod: usize) -> Result<Client> {
         .with_context(|| format!("{name} does not serve"))
 }
 
-async fn kill_etcd(cluster: &Cluster, pod: usize) -> Result<()> {
+pub async fn kill_etcd(cluster: &Cluster, pod: usize) -> Result<()> {
     // The pod's status can lag a container that serves already.
     let etcd = wait("etcd's process", async || cluster.etcd(pod).await).await?;
     etcd.kill().await

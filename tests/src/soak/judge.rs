@@ -121,16 +121,18 @@ fn check_key(key: &str, calls: &[&Call]) -> Result<(), Violation> {
     }
 }
 
-/// Every watch has every revision, once and in order. Returns the events that they agree on.
+/// Every watch has the same revisions, once and in order. Returns the events that they agree on.
 fn check_watches(history: &History) -> Result<&[Event], Violation> {
     for events in &history.watches {
-        for (expected, event) in (history.first_revision..).zip(events) {
-            if event.revision != expected {
+        let mut expected = history.first_revision;
+        for event in events {
+            if event.revision < expected || (event.revision > expected && !history.others_write) {
                 return Err(Violation::WatchSkips {
                     expected,
                     got: event.revision,
                 });
             }
+            expected = event.revision + 1;
         }
     }
     let first = history.watches.first().ok_or(Violation::Vacuous)?;

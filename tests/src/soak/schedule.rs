@@ -19,17 +19,27 @@ pub enum Kind {
     WipeVolume,
     RestartController,
     PowerCut,
+    LargeValues,
+    ChangeUser,
+    CorruptLeader,
+    ChangeVersion,
+    MoveStorage,
 }
 
 /// In percent. The kinds that take long to heal are rare, so that a run gets through more faults.
-const WEIGHTS: [(Kind, u32); 7] = [
-    (Kind::KillEtcd, 32),
-    (Kind::Partition, 24),
-    (Kind::DeletePod, 16),
-    (Kind::Resize, 9),
-    (Kind::WipeVolume, 8),
-    (Kind::RestartController, 7),
+const WEIGHTS: [(Kind, u32); 12] = [
+    (Kind::KillEtcd, 29),
+    (Kind::Partition, 21),
+    (Kind::DeletePod, 14),
+    (Kind::Resize, 8),
+    (Kind::WipeVolume, 7),
+    (Kind::RestartController, 6),
     (Kind::PowerCut, 4),
+    (Kind::LargeValues, 3),
+    (Kind::ChangeUser, 3),
+    (Kind::CorruptLeader, 2),
+    (Kind::ChangeVersion, 2),
+    (Kind::MoveStorage, 1),
 ];
 
 impl Kind {
@@ -37,8 +47,20 @@ impl Kind {
         matches!(self, Kind::RestartController | Kind::PowerCut)
     }
 
+    /// It replaces every pod, one after another.
+    pub fn rolls(self) -> bool {
+        matches!(self, Kind::ChangeVersion | Kind::MoveStorage)
+    }
+
     fn may_overlap(self, other: Kind) -> bool {
+        let is_bystander = |it| matches!(it, Kind::RestartController | Kind::ChangeUser);
         match (self, other) {
+            // It takes a majority of sound copies to tell which one is corrupt.
+            (Kind::CorruptLeader, other) | (other, Kind::CorruptLeader) => is_bystander(other),
+            // A fault that picks a pod could find it gone.
+            (first, other) if first.rolls() || other.rolls() => [first, other]
+                .into_iter()
+                .any(|it| is_bystander(it) || matches!(it, Kind::Resize | Kind::KillEtcd)),
             // The node may hold the other fault's victim, which would leave nothing to break.
             (Kind::PowerCut, other) | (other, Kind::PowerCut) => other == Kind::Resize,
             (Kind::KillEtcd | Kind::DeletePod, _) => true,
@@ -70,13 +92,18 @@ pub struct Round {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Schedule {
     pub(super) rounds: Vec<Round>,
+    /// The cluster has auth, a recorder and the official Go client, and is restored between stages.
+    pub(super) is_full: bool,
 }
 
 impl Schedule {
     /// Without `lab_wide`, the nodes and the controller are left alone.
     pub fn random(seed: u64, faults: usize, lab_wide: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let mut schedule = Self { rounds: Vec::new() };
+        let mut schedule = Self {
+            rounds: Vec::new(),
+            is_full: true,
+        };
         let mut left = faults;
         while left > 0 {
             let allowed = |kind: Kind| lab_wide || !kind.is_lab_wide();
@@ -91,14 +118,31 @@ impl Schedule {
         schedule
     }
 
-    /// One fault of each kind, in as few rounds as show them.
+    /// One fault of each kind that needs no more than a plain cluster, in as few rounds as show them.
     pub fn one_of_each(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let mut schedule = Self { rounds: Vec::new() };
+        let mut schedule = Self {
+            rounds: Vec::new(),
+            is_full: false,
+        };
         schedule.push(&mut rng, &[Kind::Partition, Kind::KillEtcd]);
         schedule.push(&mut rng, &[Kind::WipeVolume, Kind::RestartController]);
         schedule.push(&mut rng, &[Kind::DeletePod, Kind::Resize]);
         schedule.push(&mut rng, &[Kind::PowerCut]);
+        schedule
+    }
+
+    /// One of each other kind, and a restore.
+    pub fn one_of_each_other(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let mut schedule = Self {
+            rounds: Vec::new(),
+            is_full: true,
+        };
+        schedule.push(&mut rng, &[Kind::LargeValues, Kind::KillEtcd]);
+        schedule.push(&mut rng, &[Kind::CorruptLeader, Kind::ChangeUser]);
+        schedule.push(&mut rng, &[Kind::MoveStorage]);
+        schedule.push(&mut rng, &[Kind::ChangeVersion]);
         schedule
     }
 
@@ -158,9 +202,12 @@ mod tests {
     fn every_kind_occurs_unless_it_is_left_out() {
         for (kind, _) in WEIGHTS {
             let occurs = |schedule: Schedule| schedule.faults().any(|it| it.kind == kind);
-            assert!(occurs(Schedule::one_of_each(1)));
-            assert!(occurs(Schedule::random(1, 200, true)));
-            assert_eq!(occurs(Schedule::random(1, 200, false)), !kind.is_lab_wide());
+            assert!(occurs(Schedule::one_of_each(1)) || occurs(Schedule::one_of_each_other(1)));
+            assert!(occurs(Schedule::random(1, 2000, true)));
+            assert_eq!(
+                occurs(Schedule::random(1, 2000, false)),
+                !kind.is_lab_wide()
+            );
         }
     }
 

@@ -28,6 +28,7 @@ fn sound() -> History {
     });
     let mut history = History {
         first_revision: 11,
+        others_write: false,
         calls: Vec::new(),
         watches: vec![events.collect(); 2],
         ends: vec![
@@ -116,6 +117,25 @@ fn a_lost_write_is_rejected_even_if_nobody_read_it() {
         spoiled(|it| it.ends[2].clear()),
         Violation::WrongEnd { pod: 2 }
     );
+}
+
+#[test]
+fn beside_other_writers_a_missed_or_repeated_event_is_rejected_too() {
+    let shared = |spoil: fn(&mut Vec<Event>)| {
+        spoiled(|it| {
+            it.others_write = true;
+            it.watches.iter_mut().for_each(spoil);
+        })
+    };
+    let (missed, repeated) = (
+        shared(|it| drop(it.remove(1))),
+        shared(|it| it.extend_from_within(2..)),
+    );
+    assert!(matches!(
+        missed,
+        Violation::WriteWithoutEvent { .. } | Violation::WrongEnd { .. }
+    ));
+    assert!(matches!(repeated, Violation::WatchSkips { .. }));
 }
 
 #[test]
