@@ -120,29 +120,35 @@ impl Schedule {
 
     /// One fault of each kind that needs no more than a plain cluster, in as few rounds as show them.
     pub fn one_of_each(seed: u64) -> Self {
-        let mut rng = Rng::with_seed(seed);
-        let mut schedule = Self {
-            rounds: Vec::new(),
-            is_full: false,
-        };
-        schedule.push(&mut rng, &[Kind::Partition, Kind::KillEtcd]);
-        schedule.push(&mut rng, &[Kind::WipeVolume, Kind::RestartController]);
-        schedule.push(&mut rng, &[Kind::DeletePod, Kind::Resize]);
-        schedule.push(&mut rng, &[Kind::PowerCut]);
-        schedule
+        let rounds: [&[Kind]; _] = [
+            &[Kind::Partition, Kind::KillEtcd],
+            &[Kind::WipeVolume, Kind::RestartController],
+            &[Kind::DeletePod, Kind::Resize],
+            &[Kind::PowerCut],
+        ];
+        Self::of(seed, &rounds, false)
     }
 
     /// One of each other kind, and a restore.
     pub fn one_of_each_other(seed: u64) -> Self {
+        let rounds: [&[Kind]; _] = [
+            &[Kind::LargeValues, Kind::KillEtcd],
+            &[Kind::CorruptLeader, Kind::ChangeUser],
+            &[Kind::MoveStorage],
+            &[Kind::ChangeVersion],
+        ];
+        Self::of(seed, &rounds, true)
+    }
+
+    fn of(seed: u64, rounds: &[&[Kind]], is_full: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
         let mut schedule = Self {
             rounds: Vec::new(),
-            is_full: true,
+            is_full,
         };
-        schedule.push(&mut rng, &[Kind::LargeValues, Kind::KillEtcd]);
-        schedule.push(&mut rng, &[Kind::CorruptLeader, Kind::ChangeUser]);
-        schedule.push(&mut rng, &[Kind::MoveStorage]);
-        schedule.push(&mut rng, &[Kind::ChangeVersion]);
+        for kinds in rounds {
+            schedule.push(&mut rng, kinds);
+        }
         schedule
     }
 
