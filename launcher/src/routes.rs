@@ -43,6 +43,7 @@ pub fn reports(local: Arc<Local>) -> Router {
         .route("/v1/connections", get(connections))
         .route("/v1/hold", post(hold))
         .route("/v1/leave", post(leave))
+        .route("/v1/await-turn", post(await_turn))
         .route("/v1/reconnect", post(reconnect))
         .route("/v1/defragment", post(defragment))
         .route(crate::found::ROUTE, post(found))
@@ -155,6 +156,12 @@ async fn leave(State(local): State<Arc<Local>>) -> Result<StatusCode, Refusal> {
     // Once it has begun to stop etcd, it must go on whatever becomes of the caller.
     let left = tokio::spawn(async move { clients::leave(&local).await }).await;
     left.map_err(unavailable)?.map_err(unavailable)?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn await_turn(State(local): State<Arc<Local>>) -> Result<StatusCode, Refusal> {
+    let waits = tokio::spawn(clients::await_turn(local)).await;
+    waits.map_err(unavailable)?.map_err(unavailable)?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -20,6 +20,24 @@ pub fn is_ready_to_lead(
     (connections.iter()).all(|(pod, dialled)| !follows(pod) || dialled.contains(&target))
 }
 
+/// The surplus pods that may leave the Service along with that of `first`, which a shrink removes now.
+/// None does while a voter is unhealthy, since the shrink may then stop halfway.
+pub fn next_to_leave(
+    first: MemberId,
+    leader: MemberId,
+    list: &MemberList,
+    pods: &Pods,
+) -> Vec<Ordinal> {
+    let Some(size) = list.agreed_roster(pods).map(|it| it.size) else {
+        return Vec::new();
+    };
+    let goes_on = list.voters().all(|voter| list.is_healthy(voter, pods))
+        && Ordinal::below(size).all(|pod| list.has_voter_at(pod));
+    (list.voters().filter(|it| ![first, leader].contains(&it.id)))
+        .filter_map(|voter| voter.pod.filter(|pod| goes_on && pod.0 >= size))
+        .collect()
+}
+
 /// Whether to restart the etcd of `me`, which serves nobody, so that its clients go elsewhere: if they
 /// could find a quorum there, and that does not rest on `me`.
 pub fn should_restart(me: Ordinal, has_leader: bool, list: &MemberList, pods: &Pods) -> bool {
@@ -84,6 +102,20 @@ mod tests {
         assert!(is_ready("sss", 0) && is_ready("sss", 1));
         assert!(!is_ready("sss", 2));
         assert!(is_ready("nss", 2));
+    }
+
+    #[test]
+    fn surplus_followers_leave_the_service_together_while_all_are_healthy() {
+        let next = |states, size: u8, leader| {
+            let (list, mut pods) = cluster(states);
+            let roster = crate::Roster::parse(format!("size: {size}").as_bytes()).unwrap();
+            (pods.values_mut()).for_each(|it| it.roster = Some(roster.clone()));
+            let pods = next_to_leave(MemberId(4), MemberId(leader), &list, &pods);
+            Vec::from_iter(pods.iter().map(|it| it.0))
+        };
+        assert_eq!(next("sssss", 3, 0), [3]);
+        assert_eq!(next("sssss", 1, 2), [1, 3]);
+        assert!(next("sssss", 5, 0).is_empty() && next("-ssss", 1, 2).is_empty());
     }
 
     #[test]

@@ -96,13 +96,16 @@ impl Drop for Absence {
 impl Absence {
     /// Fails unless every other voter can serve in this one's place.
     pub async fn begin(local: &Arc<Local>) -> Result<Absence> {
+        let before = *local.service.borrow();
         ensure!(
-            *local.service.borrow() == Service::In,
+            matches!(before, Service::In | Service::AwaitsTurn),
             "it is out of the Service already"
         );
         local.service.send_replace(Service::Leaving);
         let absence = Absence(local.clone());
-        until_none_arrive(PROBE_LAG + SERVICE_LAG).await;
+        if before == Service::In {
+            until_none_arrive(PROBE_LAG + SERVICE_LAG).await;
+        }
         absence.check().await.map(|()| absence)
     }
 
@@ -135,6 +138,22 @@ impl Absence {
         }
         Ok(stops)
     }
+}
+
+/// A shrink is to remove this member after another, so the Service lets go of both at once.
+pub async fn await_turn(local: Arc<Local>) -> Result<()> {
+    if liveness::has_had_clients().await? && *local.service.borrow() == Service::In {
+        local.service.send_replace(Service::Leaving);
+        until_none_arrive(PROBE_LAG + SERVICE_LAG).await;
+        local.service.send_replace(Service::AwaitsTurn);
+        tokio::spawn(async move {
+            sleep(AWAITS_REMOVAL).await;
+            if *local.service.borrow() == Service::AwaitsTurn {
+                local.service.send_replace(Service::In);
+            }
+        });
+    }
+    Ok(())
 }
 
 /// The steward is about to remove this member, upon which etcd would fail the calls under way.

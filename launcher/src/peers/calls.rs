@@ -135,6 +135,11 @@ impl Peers {
         self.ask(pod, "/v1/leave", LEAVE_DEADLINE).await.map(drop)
     }
 
+    /// A pod that misses it only takes longer to leave.
+    pub async fn ask_to_await_turn(&self, pod: Ordinal) {
+        let _ = self.ask(pod, "/v1/await-turn", LEAVE_DEADLINE).await;
+    }
+
     /// A pod that misses it is not serving, so its clients connect anew in any case.
     pub async fn ask_to_reconnect(&self, pod: Ordinal) {
         let _ = self.ask(pod, "/v1/reconnect", DEADLINE).await;

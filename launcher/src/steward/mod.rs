@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use futures::future::join_all;
 use membership::alarms::{self, AlarmKind};
 use membership::downgrade::Versions;
 use membership::steward::{Observation, Removal, Step, Wait};
@@ -294,7 +295,9 @@ impl Steward {
         local
             .stewardship
             .send_modify(|it| it.waiting = Some(waiting));
-        if let Err(cause) = local.peers.ask_to_leave(pod).await {
+        let next = membership::clients::next_to_leave(member, seen.me, seen.list, seen.pods);
+        let next = join_all(next.into_iter().map(|it| local.peers.ask_to_await_turn(it)));
+        if let (Err(cause), _) = tokio::join!(local.peers.ask_to_leave(pod), next) {
             tracing::info!(cause = format!("{cause:#}"), %pod, "its clients have not left");
         }
         self.left = Some(member);
