@@ -33,9 +33,11 @@ impl Job {
 
     pub fn goal(self) -> Goal {
         Goal::AtMost(match self {
-            Job::Create => 0.3,
+            Job::Create => 0.22,
+            Job::Grow => 0.5,
+            Job::LoseVolume | Job::Shrink => 1.0,
             Job::DeletePod => 1.25,
-            Job::LoseVolume | Job::Grow | Job::Shrink | Job::LoseGigabyte => 1.5,
+            Job::LoseGigabyte => 1.5,
         })
     }
 
@@ -86,11 +88,7 @@ impl Job {
             let start = Instant::now();
             self.run(subject, old).await.map(|()| start.elapsed())
         };
-        let taken = if with_timeline {
-            timeline::show(cluster, timed).await?
-        } else {
-            timed.await?
-        };
+        let taken = timeline::show_if(with_timeline, cluster, timed).await?;
         changed_at.set(Instant::now());
         if let Some(old) = old {
             ensure!(
@@ -109,7 +107,7 @@ impl Job {
         let Subject { test, cluster, .. } = subject;
         let size = if self == Job::Grow { 5 } else { 3 };
         match (self, subject.side) {
-            (Job::Create, Side::Managed) => return create(test, cluster, json!({})).await,
+            (Job::Create, Side::Managed) => return create(test, cluster, 3, json!({})).await,
             (Job::Create, Side::Plain) => drop(test.apply(baseline::manifest(cluster)?).await?),
             (Job::Grow | Job::Shrink, Side::Managed) => {
                 cluster.patch(json!({"clusterSize": size})).await?;
@@ -129,9 +127,10 @@ impl Job {
     }
 }
 
-pub async fn create(test: &Test, cluster: &Cluster, spec: Value) -> Result<()> {
+pub async fn create(test: &Test, cluster: &Cluster, size: usize, mut spec: Value) -> Result<()> {
+    spec["clusterSize"] = json!(size);
     test.apply(cluster.manifest(spec)).await?;
-    is_ready(cluster, 3).await
+    is_ready(cluster, size).await
 }
 
 impl fmt::Display for Job {

@@ -1,6 +1,7 @@
 //! Benchmarks in the lab. A managed cluster and its baseline take turns at each job, so that a
 //! change in the machine's load falls on both.
 
+mod alone;
 mod baseline;
 mod jobs;
 mod load;
@@ -8,6 +9,7 @@ mod rest;
 mod subject;
 mod timeline;
 
+use alone::Alone;
 use clap::{Parser, ValueEnum};
 use e2e::Access;
 use e2e::figures::{Figures, Goal};
@@ -40,9 +42,9 @@ enum Part {
     Throughput,
     LostGigabyte,
     WithoutTls,
+    Five,
+    Recovery,
 }
-
-const WITHOUT_TLS: &str = "Create 3 members: managed, without TLS";
 
 impl Arguments {
     fn wants(&self, part: Part) -> bool {
@@ -64,8 +66,7 @@ async fn main() -> Result<()> {
         let ratio = figures.ratio(&job.label(Side::Managed), &job.label(Side::Plain));
         job.goal().judge(&format!("{job} / baseline"), ratio);
     }
-    let with_tls = figures.ratio(&Job::Create.label(Side::Managed), WITHOUT_TLS);
-    Goal::AtMost(1.2).judge("Create with TLS / without", with_tls);
+    alone::judge(&figures);
     load::judge(&figures);
     rest::judge(&figures);
     for image in ["etcd-launcher", "etcd-controller"] {
@@ -79,15 +80,15 @@ async fn run(arguments: &Arguments, figures: &mut Figures) -> Result<()> {
     for round in 0..arguments.rounds {
         println!("round {} of {}", round + 1, arguments.rounds);
         in_quiet(async |test| side_by_side(test, arguments, round, figures).await).await?;
-        if arguments.wants(Part::WithoutTls) {
-            in_quiet(async |test| {
-                let (off, start) = (json!({"mode": "Disabled"}), Instant::now());
-                let bare = test.cluster("bare").without_tls();
-                jobs::create(test, &bare, json!({"tls": {"client": off, "peer": off}})).await?;
-                figures.add(WITHOUT_TLS, "s", start.elapsed().as_secs_f64());
-                Ok(())
-            })
-            .await?;
+        for (part, job) in [
+            (Part::WithoutTls, Alone::WithoutTls),
+            (Part::Five, Alone::Five),
+            (Part::Recovery, Alone::Recovery),
+        ] {
+            if arguments.wants(part) {
+                in_quiet(async |test| job.measure(test, arguments.timelines, figures).await)
+                    .await?;
+            }
         }
     }
     Ok(())

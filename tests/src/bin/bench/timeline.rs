@@ -21,7 +21,14 @@ const OF_ETCD: [&str; 7] = [
 
 type Entries = Vec<(Timestamp, String, String)>;
 
-pub async fn show<T>(cluster: &Cluster, job: impl Future<Output = Result<T>>) -> Result<T> {
+pub async fn show_if<T>(
+    shows: bool,
+    cluster: &Cluster,
+    job: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    if !shows {
+        return job.await;
+    }
     let (start, mut entries) = (Timestamp::now(), Entries::new());
     let outcome = tokio::select! {
         outcome = job => outcome?,
