@@ -32,11 +32,12 @@ impl Process {
         Ok(Process::all()?.filter(is_inside))
     }
 
-    /// Sends SIGKILL, and waits until it is dead.
+    /// Sends SIGKILL, and waits until it is dead. Its files stay open until its last thread has ended.
     pub async fn kill(self) -> Result<()> {
         self.signal(Signal::KILL)?;
         wait("a process to die", async || {
-            ensure!(!self.is_alive(), "{self:?} is alive");
+            let has_others = self.status("Threads").is_ok_and(|count| count != "1");
+            ensure!(!self.is_alive() && !has_others, "{self:?} is alive");
             Ok(())
         })
         .await

@@ -156,16 +156,8 @@ fn members_that_are_all_down_on_full_volumes_get_the_current_launcher() {
             "a running member was replaced"
         );
 
-        // A restart would free the spare log segment, so the disk is filled with that gone too.
         for halted in [halt(&demo, 0).await?, halt(&demo, 1).await?] {
-            for entry in fs::read_dir(halted.files.log_directory())? {
-                let path = entry?.path();
-                if path.extension().is_some_and(|it| it == "tmp") {
-                    fs::remove_file(path)?;
-                }
-            }
-            let filled = fs::write(halted.files.0.join("filler"), vec![0; 256 << 20]);
-            ensure!(filled.is_err_and(|it| it.kind() == std::io::ErrorKind::StorageFull));
+            halted.fill()?;
         }
         wait("both pods to be replaced", async || {
             // Whichever member still runs dies of this.
@@ -181,7 +173,7 @@ fn members_that_are_all_down_on_full_volumes_get_the_current_launcher() {
             member::wait_reason(&demo, pod, "DiskFull").await?;
         }
         for pod in [0, 1] {
-            fs::remove_file(Files::of(&demo, pod).await?.0.join("filler"))?;
+            fs::remove_file(Files::of(&demo, pod).await?.filler())?;
         }
         demo.ready().await?;
         demo.verify_record(&record).await

@@ -205,25 +205,15 @@ fn a_full_disk_is_not_damage() {
         demo.ready().await?;
         let writer = demo.writer().await?;
         let (before, files) = (demo.members().await?, Files::of(&demo, 2).await?);
-        let (inventory, filler) = (files.inventory()?, files.0.join("filler"));
+        let inventory = files.inventory()?;
 
-        // A restart would free the spare log segment, so the disk is filled with that gone too.
-        let halted = halt(&demo, 2).await?;
-        for entry in fs::read_dir(files.log_directory())? {
-            let path = entry?.path();
-            if path.extension().is_some_and(|it| it == "tmp") {
-                fs::remove_file(path)?;
-            }
-        }
-        let filled = fs::write(&filler, vec![0; 160 << 20]);
-        ensure!(filled.is_err_and(|it| it.kind() == std::io::ErrorKind::StorageFull));
-        drop(halted);
+        halt(&demo, 2).await?.fill()?;
         put_megabytes(&demo, 2).await?;
 
         wait_fatal(&demo, 2, "no space left on device").await?;
         wait_reason(&demo, 2, "DiskFull").await?;
         wait_exits(&demo, 2, 4).await?;
-        fs::remove_file(&filler)?;
+        fs::remove_file(files.filler())?;
         demo.ready().await?;
         ensure!(files.inventory()? == inventory, "its files changed");
         ensure!(demo.members().await? == before, "the members changed");

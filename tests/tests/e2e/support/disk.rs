@@ -15,6 +15,21 @@ pub struct Halted {
     pub files: Files,
 }
 
+impl Halted {
+    /// Fills a small volume. A restart would free the spare log segment, so that goes first.
+    pub fn fill(&self) -> Result<()> {
+        for entry in fs::read_dir(self.files.log_directory())? {
+            let path = entry?.path();
+            if path.extension().is_some_and(|it| it == "tmp") {
+                fs::remove_file(path)?;
+            }
+        }
+        let filled = fs::write(self.files.filler(), vec![0; 256 << 20]);
+        ensure!(filled.is_err_and(|it| it.kind() == std::io::ErrorKind::StorageFull));
+        Ok(())
+    }
+}
+
 impl Drop for Halted {
     fn drop(&mut self) {
         self.launcher.signal(Signal::CONT).ok();
@@ -51,6 +66,11 @@ impl Files {
 
     pub fn data(&self) -> PathBuf {
         self.0.join("data")
+    }
+
+    /// What [`Halted::fill`] writes.
+    pub fn filler(&self) -> PathBuf {
+        self.0.join("filler")
     }
 
     pub fn database(&self) -> PathBuf {
