@@ -60,7 +60,9 @@ pub async fn run(
         let (prefix, mut go_client) = (format!("soak/{number}/"), None);
         let stage = async {
             if schedule.is_full {
-                go_client = Some(GoClient::start(&cluster).await?);
+                // With more, a small machine spends its time on them and gets through few faults.
+                let (host, few) = (cluster.service_host(), ["--applications=3"]);
+                go_client = Some(GoClient::with(&cluster, &host, &few).await?);
             }
             let clients = Clients::start(&fixed, prefix.clone(), schedule.is_full).await?;
             progress.play(test, &fixed, rounds, clients).await?;

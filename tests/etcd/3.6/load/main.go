@@ -27,7 +27,6 @@ const (
 	deadline = 10 * time.Second
 	slow     = time.Second
 	pause    = 30 * time.Millisecond
-	clients  = 24
 )
 
 var (
@@ -35,6 +34,7 @@ var (
 	files    = flag.String("tls", "", "a directory with ca.crt, and the certificate and its key in both.pem")
 	password = flag.String("root-password", "", "log in as root")
 	burst    = flag.Duration("burst", 0, "instead: for each line 'put|get WORKERS' of input, work for this long")
+	clients  = flag.Int("applications", 24, "how many keep a connection, a lease and a watch")
 	stopping atomic.Bool
 	began    = time.Now()
 	value    = string(make([]byte, 256))
@@ -243,8 +243,8 @@ func main() {
 		bursts()
 	} else {
 		var ready, all sync.WaitGroup
-		ready.Add(clients)
-		for number := range clients {
+		ready.Add(*clients)
+		for number := range *clients {
 			all.Go(func() { application(fmt.Sprint("load/", number), &ready) })
 		}
 		// A login that fails would end the program.
