@@ -86,6 +86,7 @@ struct Caller {
 }
 
 async fn report(State(local): State<Arc<Local>>, Query(caller): Query<Caller>) -> Json<Report> {
+    let is_peer = caller.from.is_some();
     if let (Some(pod), Some(address)) = (
         caller.from.and_then(|name| local.names.ordinal_of(&name)),
         caller.at,
@@ -102,7 +103,10 @@ async fn report(State(local): State<Arc<Local>>, Query(caller): Query<Caller>) -
     }
     let health = local.health().await;
     let mut report = local.report_of(&health);
-    report.details.digest = Some(watch::digest(report.clone(), health.list.as_ref()));
+    // Only the controller watches.
+    if !is_peer {
+        report.details.digest = Some(watch::digest(report.clone(), health.list.as_ref()));
+    }
     Json(report)
 }
 
