@@ -6,12 +6,16 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::time::sleep;
 
 const PERMITS: usize = 8;
-/// A reconciliation whose pods take longer goes on without its permit, so that clusters that do not answer hold
-/// up no others for long.
+/// A reconciliation whose pods take longer trades its permit for a spare one, so that clusters that do not
+/// answer hold up no others for long.
 const HOLD_FOR_PODS: Duration = Duration::from_millis(200);
+/// On a busy node all pods are slow, and each reconciliation holds its cluster's objects unpacked.
+const SPARE_PERMITS: usize = 32;
 /// A busy API server should slow all reconciliations down, but one namespace's hung webhook not stop them.
 const LONGEST_HOLD: Duration = Duration::from_secs(3);
 
@@ -19,15 +23,20 @@ const LONGEST_HOLD: Duration = Duration::from_secs(3);
 pub struct Limiter {
     edits: Arc<Semaphore>,
     routine: Arc<Semaphore>,
+    spare: Arc<Semaphore>,
 }
 
-pub struct Permit(Mutex<Option<OwnedSemaphorePermit>>);
+pub struct Permit {
+    held: Mutex<Option<OwnedSemaphorePermit>>,
+    spare: Arc<Semaphore>,
+}
 
 impl Default for Limiter {
     fn default() -> Self {
         Limiter {
             edits: Semaphore::new(PERMITS).into(),
             routine: Semaphore::new(PERMITS).into(),
+            spare: Semaphore::new(SPARE_PERMITS).into(),
         }
     }
 }
@@ -47,33 +56,46 @@ impl Limiter {
             permit = edit => permit,
             permit = self.routine.clone().acquire_owned() => permit,
         };
-        Permit(Mutex::new(permit.ok()))
+        Permit {
+            held: Mutex::new(permit.ok()),
+            spare: self.spare.clone(),
+        }
     }
 }
 
 impl Permit {
     /// The reconciliation is boxed, so that a task at rest does not keep the room for one.
     pub async fn run<P: Future>(&self, pass: impl FnOnce() -> P) -> P::Output {
-        let outcome = self.keep_for(LONGEST_HOLD, Box::pin(pass())).await;
-        self.release();
+        let overdue = sleep(LONGEST_HOLD).map(|()| None);
+        let outcome = self.trade(overdue, Box::pin(pass())).await;
+        self.hold(None);
         outcome
     }
 
     pub async fn await_pods<A: Future>(&self, answers: A) -> A::Output {
-        self.keep_for(HOLD_FOR_PODS, answers).await
+        let spare = sleep(HOLD_FOR_PODS).then(|()| self.spare.clone().acquire_owned());
+        self.trade(spare.map(Result::ok), answers).await
     }
 
-    async fn keep_for<W: Future>(&self, longest: Duration, work: W) -> W::Output {
+    /// Goes on with `other` in place of the permit, if that comes before the work is done.
+    async fn trade<W: Future>(
+        &self,
+        other: impl Future<Output = Option<OwnedSemaphorePermit>>,
+        work: W,
+    ) -> W::Output {
         let mut work = pin!(work);
-        if let Ok(outcome) = tokio::time::timeout(longest, &mut work).await {
-            return outcome;
+        tokio::select! {
+            biased;
+            outcome = &mut work => return outcome,
+            other = other => self.hold(other),
         }
-        self.release();
         work.await
     }
 
-    fn release(&self) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
+    /// One that has let go of its permit takes no other.
+    fn hold(&self, other: Option<OwnedSemaphorePermit>) {
+        let mut held = self.held.lock().unwrap_or_else(PoisonError::into_inner);
+        *held = held.take().and(other);
     }
 }
 
@@ -82,7 +104,6 @@ mod tests {
     use std::cell::{Cell, RefCell};
     use std::future::pending;
 
-    use futures::FutureExt;
     use futures::future::join_all;
 
     use super::*;
@@ -117,6 +138,18 @@ mod tests {
             _ = join_all(stuck) => unreachable!(),
             _ = limiter.acquire(&changed, || false) => {}
         }
+    }
+
+    #[tokio::test]
+    async fn only_so_many_passes_wait_for_pods_at_once() {
+        let (limiter, changed, begun) = (Limiter::default(), Notify::new(), Cell::new(0));
+        let passes = (0..1000).map(async |_| {
+            let permit = limiter.acquire(&changed, || false).await;
+            begun.update(|it| it + 1);
+            permit.await_pods(pending::<()>()).await;
+        });
+        let _ = tokio::time::timeout(HOLD_FOR_PODS * 8, join_all(passes)).await;
+        assert!((PERMITS + 1..=PERMITS + SPARE_PERMITS).contains(&begun.get()));
     }
 
     #[tokio::test]
