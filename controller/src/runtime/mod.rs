@@ -8,6 +8,7 @@ pub mod concurrency;
 pub mod lease;
 pub mod metrics;
 pub mod nodes;
+mod object_metrics;
 pub mod patch;
 pub mod store;
 pub mod stored;
