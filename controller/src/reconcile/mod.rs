@@ -61,7 +61,8 @@ pub async fn reconcile(
         found.problems.clone_from(&out.problems);
         // After a conflict some write is outstanding, so this generation is not Ready yet.
         found.size.take_if(|_| out.conflict);
-        wait = write_status(scope, permit, cluster, &found, memory, out).await;
+        let status = write_status(scope, cluster, &found, &memory.pace, out).await;
+        wait = next_time(scope, permit, cluster, (&status, &found), memory, out).await;
     }
     memory.deleted_pod = cluster.deleted_pod.take();
     scope.log_failures(Kind::Cluster, out, &mut memory.failures);
@@ -163,29 +164,25 @@ fn stand_by(scope: Scope<'_>, cluster: &Observed<'_>, memory: &mut Memory) {
     memory.dead_members.forget_quorum();
 }
 
-/// Also publishes the events. Returns the time until the next reconciliation.
+/// Also publishes the events.
 async fn write_status(
     scope: Scope<'_>,
-    permit: &Permit,
     cluster: &Observed<'_>,
     findings: &Findings,
-    Memory { pace, watches, .. }: &mut Memory,
+    pace: &pace::Pace,
     out: &mut Outcome,
-) -> Duration {
+) -> EtcdClusterStatus {
     let status = status::describe(&status::Seen {
         cluster,
         findings,
         now: scope.now,
     });
-    let changed = status != *cluster.before;
-    let mut stage = stage(cluster, &status, findings.files_behind);
-    let is_degraded = status.is("Degraded");
     // After a conflict the next reconciliation follows at once, and knows better. Status waits for
     // only one.
-    if changed && (!out.conflict || pace.lost_the_last_race()) {
+    if status != *cluster.before && (!out.conflict || pace.lost_the_last_race()) {
         let events = status::changes(cluster.before, &status);
         let updated = EtcdCluster {
-            status: Some(status),
+            status: Some(status.clone()),
             ..cluster.resource.clone()
         };
         let written = scope.calls.write_status(&scope.cache.clusters, &updated);
@@ -196,8 +193,21 @@ async fn write_status(
     for event in std::mem::take(&mut out.events) {
         scope.publish(cluster.resource, event, out).await;
     }
+    status
+}
+
+/// The time until the next reconciliation. A cluster at rest is watched meanwhile.
+async fn next_time(
+    scope: Scope<'_>,
+    permit: &Permit,
+    cluster: &Observed<'_>,
+    (status, findings): (&EtcdClusterStatus, &Findings),
+    Memory { pace, watches, .. }: &mut Memory,
+    out: &Outcome,
+) -> Duration {
+    let mut stage = stage(cluster, status, findings.files_behind);
     // A problem may end with nothing that a watch shows, such as a database that shrinks.
-    if stage != pace::Stage::AtRest || is_degraded || !out.problems.is_empty() {
+    if stage != pace::Stage::AtRest || status.is("Degraded") || !out.problems.is_empty() {
         *watches = Watches::default();
     } else if (permit.await_pods(watches.renew(&cluster.reports, &scope.context.sockets))).await {
         // Our own writes wake nobody, and may have made another step due.
@@ -209,7 +219,8 @@ async fn write_status(
     let age = (transitions.max()).and_then(|it| scope.now.duration_since(it).try_into().ok());
     pace.recall(age.and_then(|age| Instant::now().checked_sub(age)));
     pace.fleet = scope.context.caches.cluster_count();
-    let wait = pace.next(Instant::now(), stage, out.wrote || changed, out.conflict);
+    let moved = out.wrote || status != cluster.before;
+    let wait = pace.next(Instant::now(), stage, moved, out.conflict);
     wait.min(out.requeue.unwrap_or(wait))
 }
 

@@ -59,7 +59,8 @@ impl Pace {
     }
 
     /// A change is polled quickly while it moves, and ever more slowly while it is stuck: the wait
-    /// adds at most a twentieth to the time that it has taken.
+    /// adds at most a twentieth to the time that it has taken. In a large fleet, where hundreds can be
+    /// stuck at once, that rises to a fifth.
     pub fn next(&mut self, now: Instant, stage: Stage, moved: bool, raced: bool) -> Duration {
         if moved || matches!(stage, Stage::AtRest | Stage::Watched) {
             self.last_move = Some(now);
@@ -72,10 +73,11 @@ impl Pace {
         let stuck_for = now - *self.last_move.get_or_insert(now);
         let spread = SPACING.mul_f64(self.fleet as f64).min(LONGEST_REST);
         let period = spread.max(AT_REST);
+        let share = (self.fleet as f64 / 5000.0).clamp(0.05, 0.2);
         match stage {
             _ if raced && self.races < MOST_RACES => AFTER_A_RACE,
             Stage::Seeding => (stuck_for / 20).clamp(SEEDING, period),
-            Stage::Changing => (stuck_for / 20).clamp(MOVING, period),
+            Stage::Changing => stuck_for.mul_f64(share).clamp(MOVING, period),
             Stage::AtRest => self.until_beat(now, period),
             Stage::Watched => self.until_beat(now, (spread * WATCHED_FACTOR).max(LONGEST_REST)),
         }
@@ -110,6 +112,28 @@ mod tests {
         assert_eq!(at(20, false), Duration::from_secs(1));
         assert_eq!(at(3600, false), AT_REST);
         assert_eq!(at(3610, true), MOVING);
+    }
+
+    #[test]
+    fn in_a_large_fleet_it_slows_down_sooner() {
+        let waits = [250, 500, 1000, 5000].map(|fleet| {
+            let (mut pace, start) = (
+                Pace {
+                    fleet,
+                    ..Pace::default()
+                },
+                Instant::now(),
+            );
+            pace.next(start, Stage::Changing, true, false);
+            pace.next(
+                start + Duration::from_secs(60),
+                Stage::Changing,
+                false,
+                false,
+            )
+            .as_secs()
+        });
+        assert_eq!(waits, [3, 6, 12, 12]);
     }
 
     #[test]
