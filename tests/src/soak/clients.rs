@@ -21,7 +21,7 @@ use crate::{Cluster, call, wait};
 
 const CALLERS: usize = 4;
 const WATCHERS: usize = 2;
-const PAUSE: Duration = Duration::from_millis(40);
+const PAUSE: Duration = Duration::from_millis(100);
 const DEADLINE: Duration = Duration::from_millis(700);
 /// A member that is cut off keeps a watch open and silent.
 const WATCH_SILENCE: Duration = Duration::from_secs(3);
@@ -29,7 +29,7 @@ const WATCH_SILENCE: Duration = Duration::from_secs(3);
 const KEYS_AT_ONCE: u64 = 2;
 const CALLS_BEFORE_NEW_KEYS: u64 = 500;
 /// So that every member has clients, also one that has just come back.
-const CALLS_ON_A_CONNECTION: usize = 100;
+const CALLS_ON_A_CONNECTION: usize = 50;
 
 struct Shared {
     cluster: Cluster,

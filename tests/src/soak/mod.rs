@@ -61,7 +61,10 @@ pub async fn run(
         let stage = async {
             if schedule.is_full {
                 // With more, a small machine spends its time on them and gets through few faults.
-                let (host, few) = (cluster.service_host(), ["--applications=3"]);
+                let (host, few) = (
+                    cluster.service_host(),
+                    ["--applications=3", "--pause=200ms"],
+                );
                 go_client = Some(GoClient::with(&cluster, &host, &few).await?);
             }
             let clients = Clients::start(&fixed, prefix.clone(), schedule.is_full).await?;

@@ -26,7 +26,6 @@ import (
 const (
 	deadline = 10 * time.Second
 	slow     = time.Second
-	pause    = 30 * time.Millisecond
 )
 
 var (
@@ -35,6 +34,7 @@ var (
 	password = flag.String("root-password", "", "log in as root")
 	burst    = flag.Duration("burst", 0, "instead: for each line 'put|get WORKERS' of input, work for this long")
 	clients  = flag.Int("applications", 24, "how many keep a connection, a lease and a watch")
+	pause    = flag.Duration("pause", 30*time.Millisecond, "between an application's requests")
 	stopping atomic.Bool
 	began    = time.Now()
 	value    = string(make([]byte, 256))
@@ -173,7 +173,7 @@ func application(key string, ready *sync.WaitGroup) {
 		if revision := request(client, kind, key); revision != 0 && kind != "get" {
 			written = append(written, revision)
 		}
-		time.Sleep(pause)
+		time.Sleep(*pause)
 	}
 
 	// The client has queued the events meanwhile.

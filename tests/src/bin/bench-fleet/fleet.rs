@@ -15,6 +15,8 @@ use crate::workloads::create;
 
 /// Of each of the two kinds, for each cluster.
 const UNRELATED: usize = 10;
+/// More would only slow the API server down.
+const MOST_UNRELATED: usize = 10_000;
 const AT_ONCE: usize = 8;
 const LONGEST_CREATION: Duration = Duration::from_secs(3600);
 
@@ -51,7 +53,7 @@ impl Fleet {
         create(&namespaces, json!({"metadata": {"name": self.namespace}})).await?;
         let secrets = &Api::<Secret>::namespaced(self.client.clone(), &self.namespace);
         let pods = &Api::<Pod>::namespaced(self.client.clone(), &self.namespace);
-        let each = stream::iter(0..UNRELATED * self.clusters.len()).map(Ok);
+        let each = stream::iter(0..MOST_UNRELATED.min(UNRELATED * self.clusters.len())).map(Ok);
         each.try_for_each_concurrent(AT_ONCE, async |number| {
             let metadata = json!({"name": format!("other-{number}")});
             create(

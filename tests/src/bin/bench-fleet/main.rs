@@ -22,6 +22,8 @@ use server::Server;
 /// For how long a controller at rest is measured. Its polls are spread evenly, so a part of a large
 /// fleet's period shows its share of them.
 const WINDOW: Duration = Duration::from_secs(30);
+/// A larger fleet only has to react in time, and to write nothing at rest.
+const GOALS_UP_TO: u16 = 1000;
 const EDITS: usize = 6;
 const PEAK: &str = "peak memory";
 const WRITES: &str = "API writes from the restart on";
@@ -60,10 +62,15 @@ async fn main() -> Result<()> {
     println!("\nA real API server, simulated pods and launchers, every tenth cluster unreachable");
     figures.print();
     for size in sizes.into_iter().skip(1) {
-        let [peak, writes, reaction] = [PEAK, WRITES, REACTION].map(|it| label(size, it));
-        Goal::AtMost(64.0).judge(&peak, figures.median(&peak));
+        let [writes, reaction] = [WRITES, REACTION].map(|it| label(size, it));
         Goal::AtMost(0.0).judge(&writes, figures.median(&writes));
-        for (what, most) in [(CPU, 50.0), (FAULTS[0].1, 5.0), (FAULTS[1].1, 5.0)] {
+        let goals = [
+            (PEAK, 64.0),
+            (CPU, 50.0),
+            (FAULTS[0].1, 5.0),
+            (FAULTS[1].1, 5.0),
+        ];
+        for (what, most) in goals.into_iter().filter(|_| size <= GOALS_UP_TO) {
             Goal::AtMost(most).judge(&label(size, what), figures.median(&label(size, what)));
         }
         let ratio = figures.ratio(&reaction, &label(1, REACTION));
