@@ -164,8 +164,7 @@ async fn leave(State(local): State<Arc<Local>>) -> Result<StatusCode, Refusal> {
 }
 
 async fn await_turn(State(local): State<Arc<Local>>) -> Result<StatusCode, Refusal> {
-    let waits = tokio::spawn(clients::await_turn(local)).await;
-    waits.map_err(unavailable)?.map_err(unavailable)?;
+    clients::await_turn(local).await.map_err(unavailable)?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -21,7 +21,8 @@ pub fn is_ready_to_lead(
 }
 
 /// The surplus pods that may leave the Service along with that of `first`, which a shrink removes now.
-/// None does while a voter is unhealthy, since the shrink may then stop halfway.
+/// A quorum stays ready, since a drain may evict any pod that is not. None leaves early while a voter
+/// is unhealthy, since the shrink may then stop halfway.
 pub fn next_to_leave(
     first: MemberId,
     leader: MemberId,
@@ -33,7 +34,10 @@ pub fn next_to_leave(
     };
     let goes_on = list.voters().all(|voter| list.is_healthy(voter, pods))
         && Ordinal::below(size).all(|pod| list.has_voter_at(pod));
-    (list.voters().filter(|it| ![first, leader].contains(&it.id)))
+    let mut voters = Vec::from_iter(list.voters());
+    voters.sort_by_key(|voter| (voter.id == first, voter.pod));
+    (voters.iter().skip(quorum(voters.len())))
+        .filter(|voter| ![first, leader].contains(&voter.id))
         .filter_map(|voter| voter.pod.filter(|pod| goes_on && pod.0 >= size))
         .collect()
 }
@@ -105,17 +109,30 @@ mod tests {
     }
 
     #[test]
-    fn surplus_followers_leave_the_service_together_while_all_are_healthy() {
-        let next = |states, size: u8, leader| {
+    fn surplus_followers_leave_the_service_together_while_a_quorum_stays_in_it() {
+        let next = |states: &str, size: u8, leader| {
             let (list, mut pods) = cluster(states);
             let roster = crate::Roster::parse(format!("size: {size}").as_bytes()).unwrap();
             (pods.values_mut()).for_each(|it| it.roster = Some(roster.clone()));
-            let pods = next_to_leave(MemberId(4), MemberId(leader), &list, &pods);
+            let pods = next_to_leave(
+                MemberId(states.len() as u64 - 1),
+                MemberId(leader),
+                &list,
+                &pods,
+            );
             Vec::from_iter(pods.iter().map(|it| it.0))
         };
         assert_eq!(next("sssss", 3, 0), [3]);
-        assert_eq!(next("sssss", 1, 2), [1, 3]);
-        assert!(next("sssss", 5, 0).is_empty() && next("-ssss", 1, 2).is_empty());
+        assert_eq!(next("sssss", 1, 2), [3]);
+        assert_eq!(next("sssssss", 1, 0), [4, 5]);
+        for (states, size, leader) in [
+            ("sssss", 1, 3),
+            ("sssss", 5, 0),
+            ("-ssss", 3, 2),
+            ("sss", 1, 0),
+        ] {
+            assert_eq!(next(states, size, leader), [0; 0], "{states} to {size}");
+        }
     }
 
     #[test]

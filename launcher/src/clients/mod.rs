@@ -9,7 +9,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::etcd::liveness;
@@ -96,16 +96,14 @@ impl Drop for Absence {
 impl Absence {
     /// Fails unless every other voter can serve in this one's place.
     pub async fn begin(local: &Arc<Local>) -> Result<Absence> {
-        let before = *local.service.borrow();
-        ensure!(
-            matches!(before, Service::In | Service::AwaitsTurn),
-            "it is out of the Service already"
-        );
+        let since = match *local.service.borrow() {
+            Service::In => Instant::now(),
+            Service::AwaitsTurn(since) => since.into(),
+            Service::Leaving | Service::Closed => bail!("it is out of the Service already"),
+        };
         local.service.send_replace(Service::Leaving);
         let absence = Absence(local.clone());
-        if before == Service::In {
-            until_none_arrive(PROBE_LAG + SERVICE_LAG).await;
-        }
+        until_none_arrive((PROBE_LAG + SERVICE_LAG).saturating_sub(since.elapsed())).await;
         absence.check().await.map(|()| absence)
     }
 
@@ -143,12 +141,11 @@ impl Absence {
 /// A shrink is to remove this member after another, so the Service lets go of both at once.
 pub async fn await_turn(local: Arc<Local>) -> Result<()> {
     if liveness::has_had_clients().await? && *local.service.borrow() == Service::In {
-        local.service.send_replace(Service::Leaving);
-        until_none_arrive(PROBE_LAG + SERVICE_LAG).await;
-        local.service.send_replace(Service::AwaitsTurn);
+        let waiting = Service::AwaitsTurn(Instant::now().into_std());
+        local.service.send_replace(waiting);
         tokio::spawn(async move {
             sleep(AWAITS_REMOVAL).await;
-            if *local.service.borrow() == Service::AwaitsTurn {
+            if *local.service.borrow() == waiting {
                 local.service.send_replace(Service::In);
             }
         });

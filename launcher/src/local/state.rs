@@ -67,8 +67,8 @@ pub enum Service {
     In,
     /// It is not ready, and still takes the clients that come.
     Leaving,
-    /// The same, and the Service has let go. A shrink removes other members first.
-    AwaitsTurn,
+    /// The same since then, while a shrink removes other members first.
+    AwaitsTurn(Instant),
     /// The gate, if there is one, refuses clients.
     Closed,
 }

@@ -137,7 +137,7 @@ impl Peers {
 
     /// A pod that misses it only takes longer to leave.
     pub async fn ask_to_await_turn(&self, pod: Ordinal) {
-        let _ = self.ask(pod, "/v1/await-turn", LEAVE_DEADLINE).await;
+        let _ = self.ask(pod, "/v1/await-turn", DEADLINE).await;
     }
 
     /// A pod that misses it is not serving, so its clients connect anew in any case.
