@@ -17,7 +17,8 @@ pub use credentials::{Credentials, certificates_from_pem, crypto_provider, diges
 pub use error::{Error, certificate_fault};
 pub use mounted::Mounted;
 pub use server::{
-    MAX_BODY_BYTES, MAX_HEAD_BYTES, REQUEST_DEADLINE, ServerTls, UPLOADS, WATCH, listen, serve,
+    MAX_BODY_BYTES, MAX_HEAD_BYTES, REQUEST_DEADLINE, Server, ServerTls, UPLOADS, WATCH, listen,
+    serve,
 };
 pub use slots::MAX_CONNECTIONS;
 pub use text::text;

@@ -74,24 +74,11 @@ pub fn listen(port: u16) -> io::Result<TcpListener> {
 
 /// Answers one request on each connection. Never returns.
 pub async fn serve(listener: TcpListener, router: Router, tls: ServerTls) {
-    let server = Arc::new(Server {
-        router,
-        tls,
-        warnings: Mutex::default(),
-    });
-    let slots = Slots::default();
+    let server = Server::new(router, tls);
     loop {
         match listener.accept().await {
             Ok((tcp, _)) => {
-                let (slot, displaced) = slots.admit();
-                let server = server.clone();
-                tokio::spawn(async move {
-                    tokio::select! {
-                        () = server.converse(tcp, &slot) => {}
-                        () = overdue(&slot) => {}
-                        _ = displaced => {}
-                    }
-                });
+                server.take(tcp);
                 // Lets a connection be read before a burst of later ones can displace it.
                 tokio::task::yield_now().await;
             }
@@ -118,13 +105,35 @@ async fn overdue(slot: &Slot) {
     }
 }
 
-struct Server {
+pub struct Server {
     router: Router,
     tls: ServerTls,
+    slots: Slots,
     warnings: Mutex<Repeats>,
 }
 
 impl Server {
+    pub fn new(router: Router, tls: ServerTls) -> Arc<Server> {
+        Arc::new(Server {
+            router,
+            tls,
+            slots: Slots::default(),
+            warnings: Mutex::default(),
+        })
+    }
+
+    /// Answers this connection's request, in a task of its own.
+    pub fn take(self: &Arc<Self>, tcp: TcpStream) {
+        let ((slot, displaced), server) = (self.slots.admit(), self.clone());
+        tokio::spawn(async move {
+            tokio::select! {
+                () = server.converse(tcp, &slot) => {}
+                () = overdue(&slot) => {}
+                _ = displaced => {}
+            }
+        });
+    }
+
     async fn converse(&self, tcp: TcpStream, slot: &Slot) {
         // Only latency depends on it.
         let _ = tcp.set_nodelay(true);

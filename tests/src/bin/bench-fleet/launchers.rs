@@ -2,7 +2,7 @@
 //! of its own, as a launcher would whose etcd does at once what the roster asks.
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -17,9 +17,8 @@ use membership::{
     ClusterId, Details, Etcd, Member, MemberId, MemberList, Ordinal, Pod, Report, Roster,
     TlsDigests, Volume,
 };
-use tokio::net::TcpListener;
 use tokio::sync::watch;
-use transport::{Mounted, REPORT_PORT, ServerTls, digest};
+use transport::{Mounted, REPORT_PORT, Server, ServerTls, digest};
 
 /// The second byte of the addresses that [`cut_off`] silences.
 const UNREACHABLE: u8 = 2;
@@ -29,6 +28,7 @@ const BETWEEN_LOOKS: Duration = Duration::from_secs(2);
 pub struct Launchers {
     files: PathBuf,
     clusters: Mutex<BTreeMap<(String, String), Arc<Simulated>>>,
+    servers: Mutex<BTreeMap<IpAddr, Arc<Server>>>,
 }
 
 pub struct Simulated {
@@ -72,7 +72,25 @@ impl Launchers {
         Launchers {
             files,
             clusters: Mutex::default(),
+            servers: Mutex::default(),
         }
+    }
+
+    /// One socket takes the connections of all. One for each would pass a common limit of 20,000 files.
+    pub async fn listen(&self) -> Result<()> {
+        let listener = transport::listen(REPORT_PORT)?;
+        loop {
+            let (tcp, _) = listener.accept().await?;
+            let address = tcp.local_addr()?.ip().to_canonical();
+            if let Some(server) = lock(&self.servers).get(&address) {
+                server.take(tcp);
+            }
+        }
+    }
+
+    /// The launcher runs until the benchmark ends.
+    pub fn start(&self, cluster: &Arc<Simulated>, pod: Ordinal) {
+        lock(&self.servers).insert(cluster.address(pod).into(), cluster.server(pod));
     }
 
     pub fn add(&self, namespace: &str, name: &str, is_reachable: bool) -> Arc<Simulated> {
@@ -163,9 +181,7 @@ impl Simulated {
         Ok(())
     }
 
-    /// The launcher runs until the benchmark ends.
-    pub async fn start(self: &Arc<Self>, pod: Ordinal) -> Result<()> {
-        let listener = TcpListener::bind((self.address(pod), REPORT_PORT)).await?;
+    fn server(self: &Arc<Self>, pod: Ordinal) -> Arc<Server> {
         let [one, other, third] = [(); 3].map(|()| self.clone());
         let poll = async move || {
             one.state().polled_at = Some(Instant::now());
@@ -183,8 +199,7 @@ impl Simulated {
             files: Mounted::new(&self.files).into(),
             name: self.fqdn(pod),
         };
-        tokio::spawn(transport::serve(listener, router, tls));
-        Ok(())
+        Server::new(router, tls)
     }
 
     async fn change(self: Arc<Self>, pod: Ordinal, known: Option<String>) -> Result<&'static str> {

@@ -101,8 +101,10 @@ async fn run(work: &Path, rounds: u32, sizes: &[u16], figures: &mut Figures) -> 
         }
         Ok(())
     };
+    let listening = launchers.clone();
     tokio::select! {
         outcome = measured => outcome,
+        ended = tokio::spawn(async move { listening.listen().await }) => ended?,
         ended = tokio::spawn(workloads::simulate(server.client.clone(), launchers.clone())) => ended?,
     }
 }

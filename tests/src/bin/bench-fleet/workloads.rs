@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::task::JoinSet;
 
-use crate::launchers::{Launchers, Simulated};
+use crate::launchers::Launchers;
 
 pub const CLUSTER_LABEL: &str = "etcdlauncher.io/cluster";
 const NODES: u8 = 3;
@@ -78,9 +78,8 @@ pub async fn simulate(client: Client, launchers: Arc<Launchers>) -> Result<()> {
                 let set = set?.context("the watch has ended")?;
                 let (generation, made) = known.entry(set.uid()).or_default();
                 if std::mem::replace(generation, set.metadata.generation) != *generation {
-                    let cluster = launchers.of(&set)?;
-                    cluster.state().scaled_at = Some(Instant::now());
-                    scaling.spawn(scale(client.clone(), cluster, set, made.clone()));
+                    launchers.of(&set)?.state().scaled_at = Some(Instant::now());
+                    scaling.spawn(scale(client.clone(), launchers.clone(), set, made.clone()));
                 }
             }
             Some(scaled) = scaling.join_next() => scaled??,
@@ -90,10 +89,11 @@ pub async fn simulate(client: Client, launchers: Arc<Launchers>) -> Result<()> {
 
 async fn scale(
     client: Client,
-    cluster: Arc<Simulated>,
+    launchers: Arc<Launchers>,
     set: StatefulSet,
     made: Arc<Mutex<Made>>,
 ) -> Result<()> {
+    let cluster = launchers.of(&set)?;
     let (mut made, _worker) = (made.lock().await, WORKERS.acquire().await?);
     let (namespace, spec) = (set.namespace().unwrap_or_default(), json!(set.spec));
     let replicas: u8 = serde_json::from_value(spec["replicas"].clone())?;
@@ -109,7 +109,7 @@ async fn scale(
             create(&claims, claim).await?;
             let bound = json!({"phase": "Bound", "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "8Gi"}});
             set_status(&claims, &claim_name, bound).await?;
-            cluster.start(ordinal).await?;
+            launchers.start(&cluster, ordinal);
             made.claims += 1;
         }
         let mut pod = spec["template"].clone();
