@@ -7,6 +7,7 @@ use std::sync::Arc;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
+use membership::{MAX_SIZE, Ordinal};
 use serde_json::{Value, json};
 
 use crate::observed::{Observed, View};
@@ -115,14 +116,19 @@ async fn set_owners(scope: Scope<'_>, cluster: &Observed<'_>, out: &mut Outcome)
 }
 
 /// The cache may lack a write whose answer was lost, or one that an earlier leader made.
-async fn read_afresh(Scope { calls, cache, .. }: Scope<'_>) -> Result<(), Error> {
+async fn read_afresh(scope: Scope<'_>) -> Result<(), Error> {
+    let (calls, cache, names) = (scope.calls, scope.cache, scope.names);
+    let own = || names.cluster.clone();
+    let secrets = [names.ca(), names.members_secret(), names.client_secret()];
+    // A move to other volumes has one pod more than the size.
+    let claims = Vec::from_iter(Ordinal::below(MAX_SIZE + 1).map(|pod| names.claim(pod)));
     let read = tokio::try_join!(
-        calls.catch_up(&cache.stateful_sets),
-        calls.catch_up(&cache.services),
-        calls.catch_up(&cache.config_maps),
-        calls.catch_up(&cache.secrets),
-        calls.catch_up(&cache.budgets),
-        calls.catch_up(&cache.claims),
+        calls.catch_up(&cache.stateful_sets, [own()]),
+        calls.catch_up(&cache.services, [own(), names.headless_service()]),
+        calls.catch_up(&cache.config_maps, [names.roster(), names.ca()]),
+        calls.catch_up(&cache.secrets, secrets),
+        calls.catch_up(&cache.budgets, [own()]),
+        calls.catch_up(&cache.claims, claims),
     );
     read.map(drop)
 }

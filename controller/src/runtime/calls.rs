@@ -134,12 +134,19 @@ impl Calls<'_> {
         call(doing, self.api::<K>().get_opt(name)).await
     }
 
-    /// Takes into the cache this cluster's objects of one kind as they are now, ahead of the watch.
-    pub async fn catch_up<K: Kind + Stored>(self, store: &Store<K>) -> Result<(), Error> {
-        let ours = ListParams::default().labels(&format!("{CLUSTER_LABEL}={}", self.names.cluster));
-        let doing = format!("listing {}", K::plural(&()));
-        for object in call(doing, self.api::<K>().list(&ours)).await? {
-            remember(store, object);
+    /// Takes into the cache those of these objects that are this cluster's, as they are now, ahead of the
+    /// watch. For a list by label, the API server would go through the whole namespace.
+    pub async fn catch_up<K: Kind + Stored>(
+        self,
+        store: &Store<K>,
+        names: impl IntoIterator<Item = String>,
+    ) -> Result<(), Error> {
+        for name in names {
+            if let Some(object) = self.get::<K>(&name).await?
+                && object.labels().get(CLUSTER_LABEL) == Some(&self.names.cluster)
+            {
+                remember(store, object);
+            }
         }
         Ok(())
     }
