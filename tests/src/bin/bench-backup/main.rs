@@ -91,7 +91,7 @@ async fn run(rounds: u32, sizes: &[u64], continuous: Option<usize>) -> Result<()
         );
         report(&self::cases(&servers), &figures);
     }
-    println!("\nGoals: at most 1.25 of the baseline, and a backup under 64 MiB");
+    println!("\nGoals: 1.25 of the baseline, 1.1 from a directory; a backup under 64 MiB");
     Ok(())
 }
 
