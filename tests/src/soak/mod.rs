@@ -19,9 +19,6 @@ use clients::Clients;
 use schedule::Round;
 pub use schedule::Schedule;
 
-/// The history of each stage is judged by itself, so a run can be resumed at any of them.
-const ROUNDS_IN_A_STAGE: usize = 30;
-
 /// Runs the schedule from `first_stage` on, counted from 1, on a new cluster. It prints a line for each
 /// round, and the verdict on each stage.
 pub async fn run(
@@ -30,7 +27,7 @@ pub async fn run(
     has_gate: bool,
     first_stage: usize,
 ) -> Result<()> {
-    let stages = Vec::from_iter(schedule.rounds.chunks(ROUNDS_IN_A_STAGE));
+    let stages = Vec::from_iter(schedule.rounds.chunks(schedule.rounds_in_a_stage));
     ensure!(
         (1..=stages.len()).contains(&first_stage),
         "this schedule has the stages 1 to {}",

@@ -152,7 +152,7 @@ pub async fn settle(cluster: &Cluster) -> Result<()> {
 }
 
 /// Restores the present revision from the recording, during an upgrade or else a crash. The keys with
-/// this prefix must come back as they are.
+/// this prefix must come back as they are. Then the old data is released, or no volume could be moved.
 pub async fn restore(test: &Test, cluster: &Cluster, name: &str, prefix: &str) -> Result<String> {
     let keys = async || {
         let all = Some(GetOptions::new().with_prefix());
@@ -179,6 +179,9 @@ pub async fn restore(test: &Test, cluster: &Cluster, name: &str, prefix: &str) -
     ensure!(says(&status, "Complete", "Restored", ""), "{status}");
     settle(cluster).await?;
     ensure!(keys().await? == before, "the restored keys differ");
+    for pod in 0..cluster.pods().await?.len() {
+        (cluster.exec(pod, &["/launcher/etcd-launcher", "release"])).await?;
+    }
     wait_recorded(test, clients::revision(cluster).await?).await?;
     Ok(format!("restored revision {revision} and {meanwhile}"))
 }

@@ -92,6 +92,8 @@ pub struct Round {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Schedule {
     pub(super) rounds: Vec<Round>,
+    /// The history of each stage is judged by itself, so a run can be resumed at any of them.
+    pub(super) rounds_in_a_stage: usize,
     /// The cluster has auth, a recorder and the official Go client, and is restored between stages.
     pub(super) is_full: bool,
 }
@@ -102,6 +104,7 @@ impl Schedule {
         let mut rng = Rng::with_seed(seed);
         let mut schedule = Self {
             rounds: Vec::new(),
+            rounds_in_a_stage: 30,
             is_full: true,
         };
         let mut left = faults;
@@ -129,7 +132,7 @@ impl Schedule {
         Self::of(seed, &rounds, false)
     }
 
-    /// One of each other kind, and a restore.
+    /// One of each other kind, in two stages, so that the move and the change of version follow a restore.
     pub fn one_of_each_other(seed: u64) -> Self {
         let rounds: [&[Kind]; _] = [
             &[Kind::LargeValues, Kind::KillEtcd],
@@ -137,13 +140,17 @@ impl Schedule {
             &[Kind::MoveStorage],
             &[Kind::ChangeVersion],
         ];
-        Self::of(seed, &rounds, true)
+        Self {
+            rounds_in_a_stage: 2,
+            ..Self::of(seed, &rounds, true)
+        }
     }
 
     fn of(seed: u64, rounds: &[&[Kind]], is_full: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
         let mut schedule = Self {
             rounds: Vec::new(),
+            rounds_in_a_stage: rounds.len(),
             is_full,
         };
         for kinds in rounds {
