@@ -34,11 +34,14 @@ pub fn next_to_leave(
     };
     let goes_on = list.voters().all(|voter| list.is_healthy(voter, pods))
         && Ordinal::below(size).all(|pod| list.has_voter_at(pod));
+    if !goes_on {
+        return Vec::new();
+    }
     let mut voters = Vec::from_iter(list.voters());
     voters.sort_by_key(|voter| (voter.id == first, voter.pod));
     (voters.iter().skip(quorum(voters.len())))
         .filter(|voter| ![first, leader].contains(&voter.id))
-        .filter_map(|voter| voter.pod.filter(|pod| goes_on && pod.0 >= size))
+        .filter_map(|voter| voter.pod.filter(|pod| pod.0 >= size))
         .collect()
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use kube::ResourceExt;
 use membership::Ordinal;
 
 pub const API_VERSION: &str = "etcdlauncher.io/v1alpha1";
@@ -73,6 +74,11 @@ impl Names {
             namespace: namespace.into(),
             domain: domain.into(),
         }
+    }
+
+    /// A name alone proves nothing: somebody else's object may have it.
+    pub fn owns(&self, object: &impl ResourceExt) -> bool {
+        object.labels().get(CLUSTER_LABEL) == Some(&self.cluster)
     }
 
     pub fn headless_service(&self) -> String {

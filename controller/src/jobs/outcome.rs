@@ -111,11 +111,10 @@ pub fn may_run(scope: Scope<'_>, purpose: super::Purpose) -> bool {
         .pods
         .starting_with(&names.namespace, start.trim_end_matches('-'));
     pods.iter().any(|pod| {
-        let has = |label, value: &str| pod.labels().get(label).is_some_and(|it| it == value);
         let is_overdue =
             (pod.metadata.deletion_timestamp.as_ref()).is_some_and(|it| it.0 < scope.now);
-        has(api::names::CLUSTER_LABEL, &names.cluster)
-            && has(api::names::COMPONENT_LABEL, component)
+        names.owns(&**pod)
+            && (pod.labels().get(api::names::COMPONENT_LABEL)).is_some_and(|it| it == component)
             && death(pod).is_none()
             && !is_overdue
     })

@@ -20,7 +20,7 @@ use crate::render::ROSTER_KEY;
 use crate::runtime::cache::Cache;
 use crate::runtime::store::Store;
 use crate::runtime::stored::Stored;
-use api::names::{CLUSTER_ID, CLUSTER_LABEL, Names, REPLACED, ROSTER_TAG, VERSION};
+use api::names::{CLUSTER_ID, Names, REPLACED, ROSTER_TAG, VERSION};
 
 #[derive(Clone, Default)]
 pub struct View {
@@ -41,14 +41,10 @@ pub struct View {
     earlier_pods: BTreeMap<Ordinal, Arc<Pod>>,
 }
 
-fn is_ours(object: &impl Resource, names: &Names) -> bool {
-    object.labels().get(CLUSTER_LABEL) == Some(&names.cluster)
-}
-
 fn one<K: Stored>(store: &Store<K>, names: &Names, name: &str) -> Option<Arc<K>> {
     store
         .get(&names.namespace, name)
-        .filter(|object| is_ours(&**object, names))
+        .filter(|object| names.owns(&**object))
 }
 
 fn numbered<K: Stored>(
@@ -62,7 +58,7 @@ fn numbered<K: Stored>(
             ordinal(names, name).is_some()
         })
         .into_iter()
-        .filter(|object| is_ours(&**object, names));
+        .filter(|object| names.owns(&**object));
     ours.filter_map(|object| Some((ordinal(names, &object.name_any())?, object)))
         .collect()
 }

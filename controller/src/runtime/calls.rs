@@ -143,7 +143,7 @@ impl Calls<'_> {
     ) -> Result<(), Error> {
         for name in names {
             if let Some(object) = self.get::<K>(&name).await?
-                && object.labels().get(CLUSTER_LABEL) == Some(&self.names.cluster)
+                && self.names.owns(&object)
             {
                 remember(store, object);
             }
@@ -156,13 +156,11 @@ impl Calls<'_> {
         let (api, kind) = (self.api::<K>(), K::kind(&()));
         let doing = format!("looking for {kind} {name}");
         match call(doing, api.get_metadata_opt(name)).await? {
-            Some(found) if found.labels().get(CLUSTER_LABEL) != Some(&self.names.cluster) => {
-                Err(Error::Foreign {
-                    kind: kind.into(),
-                    name: name.into(),
-                    cluster: self.names.cluster.clone(),
-                })
-            }
+            Some(found) if !self.names.owns(&found) => Err(Error::Foreign {
+                kind: kind.into(),
+                name: name.into(),
+                cluster: self.names.cluster.clone(),
+            }),
             Some(_) | None => Ok(()),
         }
     }

@@ -72,9 +72,7 @@ pub async fn request(
         )))
     };
     let live = calls.get::<Certificate>(&name).await?.map(Arc::new);
-    let is_foreign = live
-        .iter()
-        .any(|it| it.labels().get(CLUSTER_LABEL) != Some(&input.names.cluster));
+    let is_foreign = live.iter().any(|it| !input.names.owns(&**it));
     if is_foreign || secret.is_some_and(|it| it.annotations().get(CERTIFICATE_NAME) != Some(&name))
     {
         return stuck(

@@ -153,7 +153,7 @@ fn ours<'a, K: Resource<DynamicType = ()>>(
     problems: &mut Vec<Note>,
 ) -> Option<&'a K> {
     let (object, cluster) = (object?, &input.names.cluster);
-    if object.labels().get(CLUSTER_LABEL) == Some(cluster) {
+    if input.names.owns(object) {
         return Some(object);
     }
     let (kind, name) = (K::kind(&()), object.name_any());

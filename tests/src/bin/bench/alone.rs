@@ -28,17 +28,19 @@ impl Alone {
     }
 
     pub async fn measure(self, test: &Test, shows: bool, figures: &mut Figures) -> Result<()> {
-        let Subject { mut cluster, .. } = Subject::new(test, Side::Managed);
+        let mut subject = Subject::new(test, Side::Managed);
         let mut old = 0;
         match self {
-            Alone::WithoutTls => cluster = cluster.without_tls(),
+            Alone::WithoutTls => subject.cluster = subject.cluster.without_tls(),
             Alone::Five => {}
             Alone::Recovery => {
-                create(test, &cluster, 3, json!({"quorumRecovery": "Automatic"})).await?;
-                Subject::new(test, Side::Managed).settle().await?;
-                old = cluster.cluster_id().await?;
+                let spec = json!({"quorumRecovery": "Automatic"});
+                create(test, &subject.cluster, 3, spec).await?;
+                subject.settle().await?;
+                old = subject.cluster.cluster_id().await?;
             }
         }
+        let cluster = subject.cluster;
         let timed = async {
             let (off, start) = (json!({"mode": "Disabled"}), Instant::now());
             let bare = json!({"tls": {"client": off, "peer": off}});
