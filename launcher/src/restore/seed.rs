@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
 use http::StatusCode;
@@ -22,6 +23,8 @@ use crate::secrets::{Secrets, mounted};
 use crate::sync::lock;
 
 const DEADLINE: Duration = Duration::from_secs(3);
+/// A rollout may just be replacing the pod, and DNS may then deny its name for 30 s more.
+const LONGEST_ABSENCE: Duration = Duration::from_secs(120);
 pub const MOST_UPLOADS: u32 = 5;
 /// An upload to an address that has gone would hang for as long as TCP retries.
 const MOST_MISSED_REPORTS: u32 = 5;
@@ -86,6 +89,15 @@ impl Seed {
         let found = tokio::time::timeout(3 * DEADLINE, lookup).await;
         let first = found.with_context(looking)?.with_context(looking)?.next();
         ask(first.with_context(looking)?).await
+    }
+
+    /// For a caller that has no loop of its own.
+    pub async fn wait_for(options: &SeedOptions) -> Result<Seed> {
+        let pauses = ExponentialBuilder::new()
+            .with_max_delay(DEADLINE)
+            .with_total_delay(Some(LONGEST_ABSENCE))
+            .without_max_times();
+        (|| Seed::find(options)).retry(pauses).await
     }
 
     /// As its roster has it.
@@ -193,4 +205,43 @@ async fn report(target: &Target) -> Result<Report> {
         target.address
     );
     Ok(report)
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::routing::get;
+    use axum::{Json, Router};
+    use membership::{Details, Etcd, Pod, Volume};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_seed_that_is_away_at_first_is_waited_for() {
+        let options = SeedOptions {
+            to: "127.0.83.1".into(),
+            address: None,
+            peer_tls: None,
+        };
+        assert!(Seed::find(&options).await.is_err());
+        let mut waiting = std::pin::pin!(Seed::wait_for(&options));
+        let early = tokio::time::timeout(Duration::from_millis(200), &mut waiting).await;
+        assert!(early.is_err(), "it has given up");
+
+        let pod = Pod {
+            volume: Volume::Empty,
+            etcd: Etcd::Stopped,
+            roster: None,
+            prepared: None,
+        };
+        let report = Report::new(options.to.clone(), pod, Details::default());
+        let routes = Router::new().route("/v1/report", get(async || Json(report)));
+        let listener = tokio::net::TcpListener::bind((&*options.to, REPORT_PORT));
+        let listener = listener.await.unwrap();
+        tokio::spawn(transport::serve(
+            listener,
+            routes,
+            transport::ServerTls::Plain,
+        ));
+        assert_eq!(waiting.await.unwrap().report.name, options.to);
+    }
 }

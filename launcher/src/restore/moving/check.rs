@@ -41,10 +41,8 @@ pub async fn run(
     fence: Option<&str>,
     measure: bool,
 ) -> Result<String> {
+    let seed = (Seed::wait_for(seed).await).context("this cluster does not answer")?;
     let source = find(search).await?;
-    let seed = Seed::find(seed)
-        .await
-        .context("this cluster does not answer")?;
     fits(&source, &seed, fence).await?;
     if fence.is_some() {
         let mut quickest = Duration::MAX;
