@@ -146,8 +146,13 @@ fn facts(
     now: Timestamp,
 ) -> PodFacts {
     let (reports, leaving) = (&cluster.reports, cluster.is_leaving(pod));
-    let old_trust = (input.tls.zip(reports.tls(ordinal)))
-        .is_some_and(|(wanted, seen)| wanted.needs_restart(seen));
+    let old_trust = input.tls.is_some_and(|wanted| {
+        let serving = reports.pods.iter().filter(|(_, it)| it.serves());
+        let serving = Vec::from_iter(serving.filter_map(|(pod, _)| reports.tls(*pod)));
+        let serves = reports.pods.get(&ordinal).is_some_and(|it| it.serves());
+        let awaited = if serves { &serving[..] } else { &[] };
+        (reports.tls(ordinal)).is_some_and(|seen| wanted.needs_restart(seen, awaited))
+    });
     let said = (reports.pods.get(&ordinal)).zip(reports.details.get(&ordinal));
     let failing = match said {
         Some((report, details)) => {

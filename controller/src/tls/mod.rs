@@ -90,9 +90,11 @@ impl Wanted {
             || differs(&wanted.peer_cert, &member.peer_cert)
     }
 
-    /// The pod has the wanted CA bundles and token key mounted, but its etcd runs with others.
-    pub fn needs_restart(&self, member: &TlsDigests) -> bool {
-        !self.mounted_trust_differs(member) && self.differs_from_loaded(member)
+    /// The pod has the wanted CA bundles and token key mounted, but its etcd runs with others. The
+    /// `awaited` pods have them mounted too, or the quickest kubelet would decide which pod goes first.
+    pub fn needs_restart(&self, member: &TlsDigests, awaited: &[&TlsDigests]) -> bool {
+        let mut all = awaited.iter().chain([&member]);
+        !all.any(|it| self.mounted_trust_differs(it)) && self.differs_from_loaded(member)
     }
 
     pub fn differs_from_loaded(&self, member: &TlsDigests) -> bool {
