@@ -52,8 +52,10 @@ fn run(access: Access, deadline: Duration, body: impl AsyncFnOnce(&Test) -> Resu
             Ok(Err(_)) => Err(anyhow!("the test panicked, as shown above")),
             Err(_) => Err(anyhow!("the test ran for over {deadline:?}")),
         };
-        // Not eprintln!, which the test runner hides. Its own timing would include the wait for a turn.
-        let line = format!("{:>6.1} s  {name}\n", start.elapsed().as_secs_f64());
+        // Not eprintln!, which the test runner holds back until all tests have run. Its own timing would
+        // include the wait for a turn.
+        let cause = (outcome.as_ref().err()).map_or(String::new(), |it| format!(": {it:#}"));
+        let line = format!("{:>6.1} s  {name}{cause}\n", start.elapsed().as_secs_f64());
         std::io::stderr().write_all(line.as_bytes()).ok();
         if outcome.is_err() {
             eprintln!("{}", test.diagnose().await);

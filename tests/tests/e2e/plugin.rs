@@ -276,7 +276,10 @@ fn restores_from_a_url_or_nothing_and_reports_failures() {
         plugin.ok("restore --empty --yes", &["EMPTY"]).await?;
         ensure!(plugin.value("key").await?.is_empty());
         test.kubectl(&["delete", "etcdbackups", "--all"]).await?;
-        let said = ["the newest backup under", "schedule yearly"];
+        let said = [
+            "the newest backup and any later changes under",
+            "schedule yearly",
+        ];
         plugin.ok("restore --latest --yes", &said).await?;
         ensure!(plugin.value("key").await? == "kept");
 

@@ -251,7 +251,9 @@ fn large_revisions_fit_in_64_mib_and_an_altered_segment_is_refused() {
         fill(10_000, "leased/", 30).await?;
         let full = mark(&demo, "full").await?;
         reaches(test, full).await?;
-        call(client.delete("many/", Some(DeleteOptions::new().with_prefix()))).await?;
+        // Applying this can outlast etcd's own timeout for an answer. The keys show that it was applied.
+        let prefix = Some(DeleteOptions::new().with_prefix());
+        call(client.delete("many/", prefix)).await.ok();
         reaches(test, full + 2).await?;
         ensure!(
             keys(&demo, full + 2).await?.len() == 1,
