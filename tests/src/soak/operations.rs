@@ -7,6 +7,7 @@ use etcd_client::GetOptions;
 
 use super::{clients, inject};
 use crate::prelude::*;
+use crate::process::Frozen;
 use crate::store::says;
 
 const SCHEDULE: &str = "EtcdBackupSchedule";
@@ -109,6 +110,8 @@ pub async fn corrupt(cluster: &Cluster, pod: usize) -> Result<()> {
         {
             return Ok(());
         }
+        // A running etcd could reuse a free page between the search and the write.
+        let _frozen = Frozen::new(cluster.etcd(pod).await?)?;
         for line in lab::run("grep", &["-aboF", &value, &path]).await?.lines() {
             let (offset, _) = line.split_once(':').context("no offset")?;
             file.write_all_at(b"C", offset.parse()?)?;
