@@ -8,13 +8,11 @@ use axum::body::Body;
 use axum::extract::{Query, State};
 use membership::{MemberList, Report};
 use serde::Deserialize;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use crate::local::Local;
 
 const BETWEEN_LOOKS: Duration = Duration::from_secs(2);
-/// A report takes a hundred system calls, so it waits this long unless etcd has changed.
-const BETWEEN_REPORTS: Duration = Duration::from_secs(6);
 /// The controller may have vanished without a word.
 const LONGEST: Duration = Duration::from_secs(3600);
 
@@ -26,17 +24,9 @@ pub struct Known {
 /// The answer is empty, and ends once the digest is another.
 pub async fn route(State(local): State<Arc<Local>>, Query(known): Query<Known>) -> Body {
     let change = async move {
-        let (mut last, mut due) = (None, Instant::now());
         loop {
             sleep(BETWEEN_LOOKS).await;
             let health = local.recent_health().await;
-            let alarms = Vec::from_iter(health.alarms().cloned());
-            let restarts = local.supervision.borrow().restarts;
-            let now = Some((health.etcd, health.list.clone(), alarms, restarts));
-            if now == last && Instant::now() < due {
-                continue;
-            }
-            (last, due) = (now, Instant::now() + BETWEEN_REPORTS);
             if digest(local.report_of(&health), health.list.as_ref()) != known.digest {
                 return;
             }
