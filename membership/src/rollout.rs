@@ -22,6 +22,8 @@ pub struct PodFacts {
     pub stranded: bool,
     /// It has started so lately that a DNS cache may still have another address for its name.
     pub is_new_to_dns: bool,
+    /// Its kubelet has yet to mount a new CA bundle or token key, which will make it outdated.
+    pub awaits_trust: bool,
 }
 
 /// The fields are in the order in which they must be read.
@@ -70,6 +72,8 @@ pub enum Wait {
         "waiting for dnsCacheTime to pass, so that clients that dial the members by name keep one"
     )]
     Dns,
+    #[error("waiting for the kubelet of pod {0} to mount the new certificates")]
+    Trust(Ordinal),
     #[error("waiting for the StatefulSet to take the new pod template")]
     Template,
     #[error("waiting for pod {0}, which holds a restore's new data")]
@@ -146,6 +150,11 @@ impl Rules {
             && !self.waives(Guard::RestartKeepsQuorum)
         {
             return Err(Wait::Unhealthy(pod));
+        }
+        // Or the quickest kubelet would decide which pod goes first.
+        let is_behind = |it: &PodFacts| it.awaits_trust && !it.outdated;
+        if let Some(pod) = (stays.clone()).find(|pod| seen.facts.get(pod).is_some_and(is_behind)) {
+            return Err(Wait::Trust(pod));
         }
         let pod = outdated
             .map(|(pod, _)| *pod)

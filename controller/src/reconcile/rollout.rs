@@ -146,13 +146,8 @@ fn facts(
     now: Timestamp,
 ) -> PodFacts {
     let (reports, leaving) = (&cluster.reports, cluster.is_leaving(pod));
-    let old_trust = input.tls.is_some_and(|wanted| {
-        let serving = reports.pods.iter().filter(|(_, it)| it.serves());
-        let serving = Vec::from_iter(serving.filter_map(|(pod, _)| reports.tls(*pod)));
-        let serves = reports.pods.get(&ordinal).is_some_and(|it| it.serves());
-        let awaited = if serves { &serving[..] } else { &[] };
-        (reports.tls(ordinal)).is_some_and(|seen| wanted.needs_restart(seen, awaited))
-    });
+    let tls = input.tls.zip(reports.tls(ordinal));
+    let old_trust = tls.is_some_and(|(wanted, seen)| wanted.needs_restart(seen));
     let said = (reports.pods.get(&ordinal)).zip(reports.details.get(&ordinal));
     let failing = match said {
         Some((report, details)) => {
@@ -170,6 +165,7 @@ fn facts(
         stranded: input.outages.contains_key(&ordinal),
         outdated: input.wanted_pods.outdates(pod) || old_trust || needs_launcher,
         is_new_to_dns: until_known_to_dns(cluster, pod, now).is_some(),
+        awaits_trust: tls.is_some_and(|(wanted, seen)| wanted.mounted_trust_differs(seen)),
         terminating: leaving || cluster.is_evicted(ordinal),
         ready: !leaving && pods::is_ready(pod),
         has_run: pods::has_run(pod) || reports.pods.contains_key(&ordinal),

@@ -90,11 +90,9 @@ impl Wanted {
             || differs(&wanted.peer_cert, &member.peer_cert)
     }
 
-    /// The pod has the wanted CA bundles and token key mounted, but its etcd runs with others. The
-    /// `awaited` pods have them mounted too, or the quickest kubelet would decide which pod goes first.
-    pub fn needs_restart(&self, member: &TlsDigests, awaited: &[&TlsDigests]) -> bool {
-        let mut all = awaited.iter().chain([&member]);
-        !all.any(|it| self.mounted_trust_differs(it)) && self.differs_from_loaded(member)
+    /// The pod has the wanted CA bundles and token key mounted, but its etcd runs with others.
+    pub fn needs_restart(&self, member: &TlsDigests) -> bool {
+        !self.mounted_trust_differs(member) && self.differs_from_loaded(member)
     }
 
     pub fn differs_from_loaded(&self, member: &TlsDigests) -> bool {
@@ -104,7 +102,7 @@ impl Wanted {
             || differs(&wanted.loaded_token_key, &member.loaded_token_key)
     }
 
-    fn mounted_trust_differs(&self, member: &TlsDigests) -> bool {
+    pub fn mounted_trust_differs(&self, member: &TlsDigests) -> bool {
         let wanted = &self.digests;
         differs(&wanted.mounted_client_ca, &member.mounted_client_ca)
             || differs(&wanted.mounted_peer_ca, &member.mounted_peer_ca)

@@ -20,7 +20,7 @@
 //! | `view lags`, `view current` | a peer's local list stops at its present state, or catches up |
 //! | `twin answers`, `twin gone` | whether the steward knows a starting pod's name by an earlier pod |
 //! | `node 2 down=600 movable=no claim=u9`, `node 2 up` | where a pod and its data are |
-//! | `kubelet 0,1 outdated ready ...` | sets those of `outdated`, `terminating`, `ready`, `ran`, `failing`, `stranded` and `new` |
+//! | `kubelet 0,1 outdated ready ...` | sets those of `outdated`, `terminating`, `ready`, `ran`, `failing`, `stranded`, `new` and `behind` |
 //! | `request Survivor c1 2`, `request none` | the open EtcdRestore: its source, `replaces` and member |
 //! | `prepared 1 c2` | the pod has prepared this cluster for the roster's order, until its next `pod` line |
 //! | `log 1 90` | without a quorum, the pod reports this last index and the present member list; `commit=80` and `term=3` say more; with `unlisted`, status does not have it as a voter |

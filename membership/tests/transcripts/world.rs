@@ -119,6 +119,7 @@ impl World {
                     failing: flags.contains(&"failing"),
                     stranded: flags.contains(&"stranded"),
                     is_new_to_dns: flags.contains(&"new"),
+                    awaits_trust: flags.contains(&"behind"),
                 };
                 self.facts.extend(ordinals(pods).map(|pod| (pod, facts)));
             }

@@ -229,6 +229,7 @@ impl Scenario {
                         failing,
                         stranded: false,
                         is_new_to_dns: false,
+                        awaits_trust: false,
                     },
                 );
                 uids.insert(Ordinal(at), uid);

@@ -169,7 +169,7 @@ impl World {
         } else if let Some(pod) = self
             .pods
             .iter_mut()
-            .find(|pod| !pod.silent && wanted.needs_restart(&Self::report(pod), &[]))
+            .find(|pod| !pod.silent && wanted.needs_restart(&Self::report(pod)))
         {
             pod.loaded = pod.mounted.clone();
         } else {
@@ -223,21 +223,4 @@ impl World {
     fn peer_leaf(&self) -> Certificate {
         pair(&self.secret("members"), "peer.").certificate
     }
-}
-
-#[test]
-fn a_restart_for_a_new_ca_awaits_the_pods_that_have_yet_to_mount_it() {
-    let pod = |mounted: &str, loaded: &str| membership::TlsDigests {
-        mounted_peer_ca: Some(mounted.into()),
-        loaded_peer_ca: Some(loaded.into()),
-        ..Default::default()
-    };
-    let wanted = super::Wanted {
-        digests: pod("new", "new"),
-        ..Default::default()
-    };
-    let (behind, due, done) = (pod("old", "old"), pod("new", "old"), pod("new", "new"));
-    assert!(!wanted.needs_restart(&due, &[&due, &behind]));
-    assert!(wanted.needs_restart(&due, &[&due, &done]));
-    assert!(!wanted.needs_restart(&behind, &[]) && !wanted.needs_restart(&done, &[]));
 }
