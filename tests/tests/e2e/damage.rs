@@ -11,6 +11,8 @@ use crate::support::member::{wait_exits, wait_fatal, wait_reason};
 
 /// The start of every key of the recording writer.
 const WRITTEN: &str = "writer/";
+/// A key that is written through a member shortly before it is harmed.
+const MARK: &str = "before-the-harm";
 const BBOLT_HEADER: u64 = 2 * 4096;
 
 type Harm = fn(&Files) -> Result<()>;
@@ -27,6 +29,7 @@ async fn replaces_after_each(test: &Test, harms: &[(Harm, Option<&str>)]) -> Res
     for (turn, (harm, fatal)) in harms.iter().enumerate() {
         let victim = (demo.leader().await? + 1 + turn % 2) % 3;
         let old = demo.member_id(victim).await?;
+        call(demo.client(victim).await?.put(MARK, "", None)).await?;
         writer.wait_for_writes(10).await?;
         let halted = halt(&demo, victim).await?;
         harm(&halted.files)?;
@@ -46,7 +49,12 @@ async fn replaces_after_each(test: &Test, harms: &[(Harm, Option<&str>)]) -> Res
 
 #[test]
 fn a_missing_or_broken_log_gets_the_member_replaced() {
-    let cut: Harm = |it| truncate(&it.log(), offsets(&it.log(), WRITTEN)?[0]);
+    // A member that has joined by a snapshot logs entries before it logs that the snapshot is
+    // committed. With a cut between the two, etcd could not read the log at all.
+    let cut: Harm = |it| {
+        let mark = offsets(&it.log(), MARK)?.pop();
+        truncate(&it.log(), mark.context("the log lacks the mark")?)
+    };
     let harms: [(Harm, _); 3] = [
         (|it| Ok(fs::remove_dir_all(it.log_directory())?), None),
         (flip_log, Some("crc mismatch")),
