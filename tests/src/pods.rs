@@ -182,6 +182,12 @@ impl Cluster {
         .await
     }
 
+    /// Deletes the data that restores have replaced on the pod's volume, and gives what was said.
+    pub async fn release(&self, ordinal: usize) -> Result<String> {
+        self.exec(ordinal, &["/launcher/etcd-launcher", "release"])
+            .await
+    }
+
     pub async fn claim(&self, ordinal: usize) -> Result<PersistentVolumeClaim> {
         Ok(self.api().get(&self.claim_name(ordinal)).await?)
     }

@@ -97,7 +97,9 @@ impl Seed {
             .with_max_delay(DEADLINE)
             .with_total_delay(Some(LONGEST_ABSENCE))
             .without_max_times();
-        (|| Seed::find(options)).retry(pauses).await
+        let tell =
+            |cause: &anyhow::Error, _| tracing::info!(cause = format!("{cause:#}"), "waiting");
+        (|| Seed::find(options)).retry(pauses).notify(tell).await
     }
 
     /// As its roster has it.

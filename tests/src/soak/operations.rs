@@ -183,7 +183,7 @@ pub async fn restore(test: &Test, cluster: &Cluster, name: &str, prefix: &str) -
     settle(cluster).await?;
     ensure!(keys().await? == before, "the restored keys differ");
     for pod in 0..cluster.pods().await?.len() {
-        (cluster.exec(pod, &["/launcher/etcd-launcher", "release"])).await?;
+        cluster.release(pod).await?;
     }
     wait_recorded(test, clients::revision(cluster).await?).await?;
     Ok(format!("restored revision {revision} and {meanwhile}"))

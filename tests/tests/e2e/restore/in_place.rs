@@ -124,9 +124,7 @@ fn revisions_never_go_back_and_watchers_start_over() {
                 "pod {pod} lost its old data"
             );
         }
-        let said = demo
-            .exec(1, &["/launcher/etcd-launcher", "release"])
-            .await?;
+        let said = demo.release(1).await?;
         ensure!(said.contains(&old), "{said}");
         ensure!(
             !demo
