@@ -145,6 +145,7 @@ async fn steps(
         let input = rollout::Input {
             wanted_pods,
             tls: memory.files.tls.as_ref(),
+            is_tls_current: found.tls.is_some(),
             outages: &found.dead_members.outages,
             size: found.size,
             prepares_downgrade: found.downgrade.is_some(),
