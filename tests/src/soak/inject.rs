@@ -65,9 +65,10 @@ pub async fn play(test: &Test, cluster: &Cluster, size: usize, round: &Round) ->
             Kind::LargeValues => operations::write_large_values(cluster).await?,
             Kind::ChangeUser => operations::change_user(test).await?,
             Kind::CorruptLeader => {
-                operations::corrupt(cluster, leader).await?;
+                let witness = (leader + 1) % size;
+                operations::corrupt(cluster, leader, witness).await?;
                 // Its start compares it with its peers.
-                kill_etcd(cluster, (leader + 1) % size).await?;
+                kill_etcd(cluster, witness).await?;
                 cluster.wait_replaced(leader, before[leader]).await?;
                 format!("corrupted {} (leader)", cluster.pod_name(leader))
             }

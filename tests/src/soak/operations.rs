@@ -92,11 +92,16 @@ pub async fn change_user(test: &Test) -> Result<String> {
     .into())
 }
 
-/// Changes a value in this pod's database file, under its running etcd.
-pub async fn corrupt(cluster: &Cluster, pod: usize) -> Result<()> {
+/// Changes a value in this pod's database file, under its running etcd. The `witness` has the right one
+/// in its own file by then: a starting etcd compares no revision that is only in its log.
+pub async fn corrupt(cluster: &Cluster, pod: usize, witness: usize) -> Result<()> {
     let value = format!("canary-{:016x}", fastrand::u64(..));
     let mut client = cluster.client(pod).await?;
     call(client.put("canary", &*value, None)).await?;
+    let mut witness = cluster.client(witness).await?;
+    call(witness.get("canary", None)).await?;
+    // etcd commits its database before it hashes all of it.
+    call(witness.hash()).await?;
     let pid = cluster.launcher(pod).await?.pid;
     let path = format!("/proc/{pid}/root/var/lib/etcd/data/member/snap/db");
     let file = OpenOptions::new().write(true).open(&path)?;
