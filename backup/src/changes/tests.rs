@@ -59,6 +59,19 @@ fn a_window_begins_at_a_base_and_ends_at_a_gap() {
 }
 
 #[test]
+fn the_latest_base_must_be_of_this_minor_version_or_the_one_before() {
+    let lacks = |versions: [&str; 2], etcd: &str| {
+        let mut bases = timeline(&[1, 2], &[]).bases().to_vec();
+        for (base, version) in bases.iter_mut().zip(versions) {
+            base.metadata.etcd_version = version.into();
+        }
+        Timeline::new(ClusterId(1), bases, Vec::new()).lacks_base_for(etcd.parse().unwrap())
+    };
+    assert!(lacks(["3.6.17", "3.7.4"], "3.6.17") && lacks(["3.5.1", "3.5.1"], "3.7.4"));
+    assert!(!lacks(["3.7.4", "3.6.17"], "3.6.1") && !lacks(["3.5.1", "3.6.17"], "3.7.4"));
+}
+
+#[test]
 fn what_would_fill_the_memory_is_refused() {
     let name = name(Position::after(1), Position::after(2), 0);
     let bomb = object(&vec![0; LARGEST + (1 << 20)], None);

@@ -2,11 +2,11 @@
 
 use api::Window;
 use jiff::Timestamp;
-use membership::ClusterId;
+use membership::{ClusterId, Version};
 
 use super::SegmentName;
 use super::segment::Position;
-use crate::{AuthState, Backup};
+use crate::{AuthState, Backup, check_versions};
 
 pub struct Timeline {
     pub cluster: ClusterId,
@@ -130,6 +130,13 @@ impl Timeline {
 
     pub fn has_base_with(&self, auth: AuthState) -> bool {
         self.bases.iter().any(|it| it.metadata.auth == Some(auth))
+    }
+
+    /// The latest backup is from an etcd whose data this one cannot open, as after a downgrade.
+    pub fn lacks_base_for(&self, etcd: Version) -> bool {
+        let latest = self.base_for(i64::MAX, None);
+        let data = latest.and_then(|it| it.metadata.etcd_version.parse().ok());
+        check_versions(data.map(Version::minor_only), etcd).is_err()
     }
 
     /// A revision that had been received by then, going by the names alone.

@@ -340,6 +340,29 @@ fn a_change_of_users_gets_a_new_base_and_drills_pass_under_auth_and_encryption()
 }
 
 #[test]
+fn a_downgrade_gets_a_new_base_that_the_older_etcd_restores() {
+    let place = Place::new();
+    let etcd = Etcd::start(&place, "3.7", "etcd");
+    etcd.wait_for_version("3.7");
+    Recorder::start(&place, &etcd, "--to=store").stop();
+    etcd.ctl("downgrade enable 3.6");
+    crate::harness::wait("the data to be rewritten", || {
+        (etcd.ctl("endpoint status -w json")).contains(r#""storageVersion":"3.6.0""#)
+    });
+    etcd.stop();
+    (place.restore("3.6", "--from=store/ --data-dir=refused")).fails_with("from etcd 3.7");
+
+    let etcd = Etcd::start(&place, "3.6", "etcd");
+    let recorder = Recorder::start(&place, &etcd, "--to=store");
+    crate::harness::wait("a second base", || place.list("--from=store/").len() == 2);
+    stored(&etcd, &recorder, "put after downgrade");
+    assert_eq!(
+        place.revive("3.6", "--from=store/").get("after"),
+        "downgrade"
+    );
+}
+
+#[test]
 fn a_drill_compares_with_the_cluster_and_retention_keeps_what_it_verified() {
     let place = Place::new();
     let etcd = Etcd::start(&place, "3.6", "etcd");

@@ -137,7 +137,8 @@ impl Schedule {
         let rounds: [&[Kind]; _] = [
             &[Kind::LargeValues, Kind::KillEtcd],
             &[Kind::CorruptLeader, Kind::ChangeUser],
-            &[Kind::MoveStorage],
+            // The user gets the recording a base of the newer version, which the next round leaves.
+            &[Kind::MoveStorage, Kind::ChangeUser],
             &[Kind::ChangeVersion],
         ];
         Self {

@@ -1,5 +1,5 @@
-//! Takes a backup whenever the changes need a new base: at first, after a gap, and after a change of
-//! users or roles, which no watch shows.
+//! Takes a backup whenever the changes need a new base: at first, after a gap, after a change of
+//! users or roles, which no watch shows, and once etcd's version cannot open the last base.
 
 use std::time::{Duration, Instant};
 
@@ -34,7 +34,8 @@ pub async fn run(recorder: &Recorder, cluster: ClusterId) {
                 let state = lock(&recorder.state);
                 let timeline = state.timeline.as_ref().context("the store is not listed")?;
                 let has_users = state.auth.is_none_or(|auth| timeline.has_base_with(auth));
-                (timeline.lacks_base(), !has_users)
+                let is_unfit = state.version.is_some_and(|it| timeline.lacks_base_for(it));
+                (timeline.lacks_base() || is_unfit, !has_users)
             };
             let begun = Instant::now();
             if lacks_base || (lacks_users && begun >= next_for_auth) {
@@ -73,6 +74,8 @@ async fn take(recorder: &Recorder, cluster: ClusterId) -> Result<()> {
             );
             let mut state = lock(&recorder.state);
             state.auth = base.metadata.auth;
+            // Or a cluster with members of two versions could be backed up over and over.
+            state.version = source.version.parse().ok();
             state
                 .timeline
                 .iter_mut()

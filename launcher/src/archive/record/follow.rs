@@ -88,6 +88,8 @@ impl<'a> Follower<'a> {
         if source.cluster != self.cluster {
             return Ok(());
         }
+        lock(&self.recorder.state).version = source.version.parse().ok();
+        self.recorder.look_at_bases.notify_one();
         let session = &source.session;
         loop {
             self.late_through = session.revision().await?;

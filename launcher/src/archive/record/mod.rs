@@ -14,7 +14,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use backup::{AuthState, SegmentName, Store, StoreOptions, Timeline, parse_duration};
 use clap::builder::NonEmptyStringValueParser;
-use membership::ClusterId;
+use membership::{ClusterId, Version};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{sleep, timeout};
@@ -70,6 +70,8 @@ struct State {
     /// The segments that were written since a listing began, which it may have missed.
     fresh: Vec<SegmentName>,
     auth: Option<AuthState>,
+    /// Of the member that was last watched or backed up. Each restarts in a change of version.
+    version: Option<Version>,
     /// For each [`Part`]: since when it fails, and why.
     problems: [Option<(Instant, String)>; 3],
     logged: Repeats,
