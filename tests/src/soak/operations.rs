@@ -146,10 +146,16 @@ pub async fn move_storage(cluster: &Cluster) -> Result<String> {
     Ok(format!("moved to the class {class}"))
 }
 
-/// Until the cluster is Ready, on the version that its spec names.
+/// Until the cluster is Ready, on the version that its spec names. A move waits for the data that
+/// restores have set aside to be released, which a pod that comes back in a growth can have too.
 pub async fn settle(cluster: &Cluster) -> Result<()> {
     wait_within(LONGEST_ROLLOUT, "the edit to be carried out", async || {
         let (status, object) = (cluster.status().await?, cluster.object().await?);
+        if status.text().contains("kubectl etcd release") {
+            for pod in 0..cluster.pods().await?.len() {
+                cluster.release(pod).await?;
+            }
+        }
         let is_current = status.observed_generation == status.generation
             && json!(status.current_version) == object["spec"]["version"];
         ensure!(is_current && status.is("Ready"), "{}", status.text());
@@ -160,7 +166,7 @@ pub async fn settle(cluster: &Cluster) -> Result<()> {
 }
 
 /// Restores the present revision from the recording, during an upgrade or else a crash. The keys with
-/// this prefix must come back as they are. Then the old data is released, or no volume could be moved.
+/// this prefix must come back as they are.
 pub async fn restore(test: &Test, cluster: &Cluster, name: &str, prefix: &str) -> Result<String> {
     let keys = async || {
         let all = Some(GetOptions::new().with_prefix());
@@ -187,9 +193,6 @@ pub async fn restore(test: &Test, cluster: &Cluster, name: &str, prefix: &str) -
     ensure!(says(&status, "Complete", "Restored", ""), "{status}");
     settle(cluster).await?;
     ensure!(keys().await? == before, "the restored keys differ");
-    for pod in 0..cluster.pods().await?.len() {
-        cluster.release(pod).await?;
-    }
     wait_recorded(test, clients::revision(cluster).await?).await?;
     Ok(format!("restored revision {revision} and {meanwhile}"))
 }
