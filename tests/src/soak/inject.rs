@@ -79,7 +79,8 @@ pub async fn play(test: &Test, cluster: &Cluster, size: usize, round: &Round) ->
     let report = try_join_all(strikes).await?.join(" and ");
 
     let has = |kind| round.faults.iter().any(|it| it.kind == kind);
-    if round.faults.iter().any(|it| it.kind.rolls()) {
+    // A pod that comes back to a claim from before a move of the storage is moved in turn.
+    if round.size > size || round.faults.iter().any(|it| it.kind.rolls()) {
         let settled = operations::settle(cluster).await;
         settled.with_context(|| format!("having {report}"))?;
     }
