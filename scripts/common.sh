@@ -68,10 +68,10 @@ static_binary() {
     [[ $profile == @(dev|release) ]] || die "PROFILE must be dev or release, not '$profile'"
     # With the whole workspace selected, the dependencies are those that the tests use. The launcher runs in
     # every pod: it gets no feature that only the others ask for, and unoptimised takes more CPU than its etcd.
-    if [[ $1 == etcd-launcher ]]; then
-        selection=(-p "$1")
-        [[ $profile == dev ]] && profile=lab || profile=launcher
-    fi
+    case $1:$profile in
+    etcd-launcher:dev) selection=(-p "$1") profile=lab ;;
+    etcd-launcher:release | etcd-controller:release) selection=(-p "$1") profile=image ;;
+    esac
     built=$(RUSTC_WORKSPACE_WRAPPER=$ROOT/scripts/static-rustc \
         executable build --profile "$profile" "${selection[@]}" --bin "$1")
     install -D -m 755 "$built" "$2/$1"
