@@ -66,8 +66,8 @@ executable() {
 static_binary() {
     local built profile=${PROFILE:-} selection=(--workspace)
     [[ $profile == @(dev|release) ]] || die "PROFILE must be dev or release, not '$profile'"
-    # With the whole workspace selected, the dependencies are those that the tests use. The launcher runs in
-    # every pod: it gets no feature that only the others ask for, and unoptimised takes more CPU than its etcd.
+    # With the whole workspace selected, the dependencies are those that the tests use. Built alone, a program
+    # gets no feature that only the others ask for. An unoptimised launcher takes more CPU than its etcd.
     case $1:$profile in
     etcd-launcher:dev) selection=(-p "$1") profile=lab ;;
     etcd-launcher:release | etcd-controller:release) selection=(-p "$1") profile=image ;;
