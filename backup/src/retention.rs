@@ -276,6 +276,7 @@ mod tests {
                 cluster_id: ClusterId(1),
                 revision: 1,
                 etcd_version: String::new(),
+                storage_version: None,
                 schedule: schedule.map(str::to_owned),
                 encrypted: false,
                 snapshot_bytes: 0,

@@ -103,6 +103,7 @@ impl<'a> Upload<'a> {
             cluster_id: self.origin.cluster,
             revision: facts.revision,
             etcd_version: self.origin.etcd_version.clone(),
+            storage_version: facts.version,
             schedule: self.origin.schedule.clone(),
             encrypted: self.store.key.is_some(),
             snapshot_bytes,

@@ -72,6 +72,17 @@ fn the_latest_base_must_be_of_this_minor_version_or_the_one_before() {
 }
 
 #[test]
+fn a_base_from_the_middle_of_a_change_of_version_counts_by_its_data() {
+    let lacks = |member: &str, data: &str, etcd: &str| {
+        let mut bases = timeline(&[1], &[]).bases().to_vec();
+        bases[0].metadata.etcd_version = member.into();
+        bases[0].metadata.storage_version = Some(data.parse().unwrap());
+        Timeline::new(ClusterId(1), bases, Vec::new()).lacks_base_for(etcd.parse().unwrap())
+    };
+    assert!(lacks("3.6.17", "3.5.0", "3.7.4") && !lacks("3.7.4", "3.6.0", "3.6.17"));
+}
+
+#[test]
 fn what_would_fill_the_memory_is_refused() {
     let name = name(Position::after(1), Position::after(2), 0);
     let bomb = object(&vec![0; LARGEST + (1 << 20)], None);

@@ -132,10 +132,10 @@ impl Timeline {
         self.bases.iter().any(|it| it.metadata.auth == Some(auth))
     }
 
-    /// The latest backup is from an etcd whose data this one cannot open, as after a downgrade.
+    /// This etcd cannot open the latest backup, as after a downgrade.
     pub fn lacks_base_for(&self, etcd: Version) -> bool {
-        let latest = self.base_for(i64::MAX, None);
-        let data = latest.and_then(|it| it.metadata.etcd_version.parse().ok());
+        let latest = self.base_for(i64::MAX, None).map(|it| &it.metadata);
+        let data = latest.and_then(|it| it.storage_version.or(it.etcd_version.parse().ok()));
         check_versions(data.map(Version::minor_only), etcd).is_err()
     }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
-use membership::ClusterId;
+use membership::{ClusterId, Version};
 use serde::{Deserialize, Serialize};
 
 use super::{FORMAT, random};
@@ -82,6 +82,9 @@ pub struct Metadata {
     pub cluster_id: ClusterId,
     pub revision: i64,
     pub etcd_version: String,
+    /// The minor version inside the data. During a change of version it is not the member's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub storage_version: Option<Version>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule: Option<String>,
     pub encrypted: bool,

@@ -344,7 +344,8 @@ fn a_downgrade_gets_a_new_base_that_the_older_etcd_restores() {
     let place = Place::new();
     let etcd = Etcd::start(&place, "3.7", "etcd");
     etcd.wait_for_version("3.7");
-    Recorder::start(&place, &etcd, "--to=store").stop();
+    let recorder = Recorder::start(&place, &etcd, "--to=store");
+    let addresses = [etcd.address, address()];
     etcd.ctl("downgrade enable 3.6");
     crate::harness::wait("the data to be rewritten", || {
         (etcd.ctl("endpoint status -w json")).contains(r#""storageVersion":"3.6.0""#)
@@ -352,8 +353,7 @@ fn a_downgrade_gets_a_new_base_that_the_older_etcd_restores() {
     etcd.stop();
     (place.restore("3.6", "--from=store/ --data-dir=refused")).fails_with("from etcd 3.7");
 
-    let etcd = Etcd::start(&place, "3.6", "etcd");
-    let recorder = Recorder::start(&place, &etcd, "--to=store");
+    let etcd = Etcd::launch_at(&place, "3.6", "etcd", addresses, "").ready();
     crate::harness::wait("a second base", || place.list("--from=store/").len() == 2);
     stored(&etcd, &recorder, "put after downgrade");
     assert_eq!(

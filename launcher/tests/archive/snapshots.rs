@@ -40,6 +40,7 @@ fn back_up_and_restore(place: &Place, minor: &str) {
     assert_eq!(backup["revision"], revision);
     assert_eq!(backup["clusterId"], format!("{cluster:x}"));
     assert!(backup["etcdVersion"].as_str().unwrap().starts_with(minor));
+    assert_eq!(backup["storageVersion"], format!("{minor}.0"));
     let fetched = place.run("fetch --from=store/ --out=plain.db").json();
     assert_eq!(
         (url(&fetched), &fetched["revision"]),

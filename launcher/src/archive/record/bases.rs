@@ -74,8 +74,6 @@ async fn take(recorder: &Recorder, cluster: ClusterId) -> Result<()> {
             );
             let mut state = lock(&recorder.state);
             state.auth = base.metadata.auth;
-            // Or a cluster with members of two versions could be backed up over and over.
-            state.version = source.version.parse().ok();
             state
                 .timeline
                 .iter_mut()

@@ -68,6 +68,7 @@ impl<'a> Follower<'a> {
     /// Returns once etcd has become another cluster.
     pub async fn run(&mut self) {
         while let Err(error) = self.follow().await {
+            lock(&self.recorder.state).version = None;
             self.end_behind().await;
             let is_too_large = Kind::of(&error) == Some(Kind::TooLarge);
             let is_new = is_too_large && !self.needs_fragments;
@@ -88,8 +89,6 @@ impl<'a> Follower<'a> {
         if source.cluster != self.cluster {
             return Ok(());
         }
-        lock(&self.recorder.state).version = source.version.parse().ok();
-        self.recorder.look_at_bases.notify_one();
         let session = &source.session;
         loop {
             self.late_through = session.revision().await?;
@@ -102,6 +101,8 @@ impl<'a> Follower<'a> {
                 self.cluster,
                 self.late_through
             );
+            lock(&self.recorder.state).version = source.version.parse().ok();
+            self.recorder.look_at_bases.notify_one();
             self.pending = Some(Segment::at(Position::after(have)));
             self.watch(session, have + 1).await?;
             self.end_behind().await;

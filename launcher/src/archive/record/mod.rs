@@ -70,7 +70,7 @@ struct State {
     /// The segments that were written since a listing began, which it may have missed.
     fresh: Vec<SegmentName>,
     auth: Option<AuthState>,
-    /// Of the member that was last watched or backed up. Each restarts in a change of version.
+    /// Of the member that is being watched. Each restarts in a change of version.
     version: Option<Version>,
     /// For each [`Part`]: since when it fails, and why.
     problems: [Option<(Instant, String)>; 3],

@@ -59,7 +59,17 @@ impl<'a> Etcd<'a> {
         peer: SocketAddr,
         flags: &str,
     ) -> Etcd<'a> {
-        let (address, tls) = (address(), flags.contains("--cert-file"));
+        Etcd::launch_at(place, minor, name, [address(), peer], flags)
+    }
+
+    pub fn launch_at(
+        place: &'a Place,
+        minor: &str,
+        name: &str,
+        [address, peer]: [SocketAddr; 2],
+        flags: &str,
+    ) -> Etcd<'a> {
+        let tls = flags.contains("--cert-file");
         let url = format!("{}://{address}", if tls { "https" } else { "http" });
         // A lone member need not wait for anyone before it elects itself.
         let timing = match flags.contains("--initial-cluster") {
