@@ -144,8 +144,7 @@ async fn steps(
     if !sleeps {
         let input = rollout::Input {
             wanted_pods,
-            tls: memory.files.tls.as_ref(),
-            is_tls_current: found.tls.is_some(),
+            tls: memory.files.tls.as_ref().filter(|_| found.tls.is_some()),
             outages: &found.dead_members.outages,
             size: found.size,
             prepares_downgrade: found.downgrade.is_some(),

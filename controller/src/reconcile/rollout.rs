@@ -25,9 +25,8 @@ const DNS_LAG: Duration = Duration::from_secs(2);
 #[derive(Clone, Copy)]
 pub struct Input<'a> {
     pub wanted_pods: &'a WantedPods,
+    /// Only from this pass: after a failed write, the pods can have mounted newer ones.
     pub tls: Option<&'a tls::Wanted>,
-    /// It is from this pass. After a failed write it can be older than what the pods have mounted.
-    pub is_tls_current: bool,
     pub outages: &'a BTreeMap<Ordinal, Outage>,
     pub size: Option<size::Wait>,
     pub prepares_downgrade: bool,
@@ -167,8 +166,7 @@ fn facts(
         stranded: input.outages.contains_key(&ordinal),
         outdated: input.wanted_pods.outdates(pod) || old_trust || needs_launcher,
         is_new_to_dns: until_known_to_dns(cluster, pod, now).is_some(),
-        awaits_trust: input.is_tls_current
-            && tls.is_some_and(|(wanted, seen)| wanted.mounted_trust_differs(seen)),
+        awaits_trust: tls.is_some_and(|(wanted, seen)| wanted.mounted_trust_differs(seen)),
         terminating: leaving || cluster.is_evicted(ordinal),
         ready: !leaving && pods::is_ready(pod),
         has_run: pods::has_run(pod) || reports.pods.contains_key(&ordinal),
