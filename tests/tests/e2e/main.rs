@@ -4,6 +4,7 @@
 
 mod apiserver;
 mod auth;
+mod auth_tokens;
 mod backups;
 mod changes;
 mod chart;
@@ -43,7 +44,6 @@ mod storage;
 mod support;
 mod termination;
 mod tls;
-mod tokens;
 mod upgrade;
 mod upkeep;
 mod users;

@@ -10,7 +10,7 @@ use transport::Credentials;
 
 use crate::plugin::Plugin;
 use crate::tls::{Mounted, curl, service_address};
-use crate::{restore, tokens};
+use crate::{auth_tokens, restore};
 
 const KIND: &str = "EtcdUser";
 
@@ -331,7 +331,7 @@ fn a_bad_user_is_refused_by_the_api_server() {
 #[test]
 fn a_password_client_adds_a_watch_after_another_user_has_come() {
     e2e::shared(async |test| {
-        let demo = tokens::cluster(test, json!({})).await?;
+        let demo = auth_tokens::cluster(test, json!({})).await?;
         test.request(KIND, "shop", of_prefix("", "Password"))
             .await?;
         wait_user(test, "shop", "Ready", "").await?;
@@ -340,7 +340,7 @@ fn a_password_client_adds_a_watch_after_another_user_has_come() {
             demo.etcd(0).await?,
         );
         let mut stream =
-            tokens::Stream::open_as(&demo, &format!("shop:{}", data["password"])).await?;
+            auth_tokens::Stream::open_as(&demo, &format!("shop:{}", data["password"])).await?;
         test.request(KIND, "other", json!({})).await?;
         wait_user(test, "other", "CannotSign", "login: Password").await?;
         test.request(KIND, "mail", of_prefix("/mail/", "Password"))
