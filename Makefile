@@ -36,8 +36,9 @@ given = $(filter command,$(origin $1))
 demo: ## resize a cluster under load, in the lab or in a cluster of yours [CONTEXT=.. REGISTRY=..]
 	@exec scripts/demo $(if $(call given,CONTEXT),--context "$$CONTEXT") $(if $(call given,REGISTRY),--registry "$$REGISTRY") $(ARGS)
 
-bench: ## run bench-lab, bench-fleet and bench-backup, in about an hour [ARGS='--rounds 5']
+bench: ## run bench-lab, bench-fleet and bench-backup, in about 90 minutes [ARGS='--rounds 5']
 bench: bench-lab bench-fleet bench-backup
+	@scripts/bench-fleet $(ARGS) --sizes 5000
 
 bench-lab: ## measure times, throughput and the launcher at rest, in the lab [ARGS=--help]
 	@PROFILE=$(or $(PROFILE),release) scripts/with-lab bench $(ARGS)
