@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 const TRACE_BYTES: usize = 8 * 1024;
 const LINE_CHARS: usize = 400;
+const REMOVED: &str = "permanently removed";
 
 const SHORTAGES: &[(&str, Fault)] = &[
     ("no space left on device", Fault::DiskFull),
@@ -79,6 +80,13 @@ pub struct Ending {
     pub cause: Cause,
 }
 
+impl Ending {
+    /// A damaged member is removed on purpose, and etcd's word of that must not hide the damage.
+    pub fn line_for_status(&self, is_damaged: bool) -> Option<String> {
+        (self.fatal_line.clone()).filter(|line| !(is_damaged && line.contains(REMOVED)))
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Cause {
     /// No retry can cure it.
@@ -134,7 +142,7 @@ impl Evidence {
         if is_last_word && self.fatal.is_none() {
             self.trace = entry.stacktrace;
             self.fatal = Some(text);
-        } else if text.contains("permanently removed") {
+        } else if text.contains(REMOVED) {
             self.removal = Some(text);
         }
     }
@@ -218,10 +226,14 @@ fn look_up<T: Copy>(text: &str, table: &[(&str, T)]) -> Option<T> {
 mod tests {
     use super::*;
 
-    fn cause(lines: &[&str]) -> Cause {
+    fn ending(lines: &[&str]) -> Ending {
         let mut evidence = Evidence::default();
         lines.iter().for_each(|line| evidence.note(line.as_bytes()));
-        evidence.conclude(String::new(), false).cause
+        evidence.conclude(String::new(), false)
+    }
+
+    fn cause(lines: &[&str]) -> Cause {
+        ending(lines).cause
     }
 
     const UNREPAIRABLE: &str = r#"{"level":"fatal","msg":"failed to read WAL, cannot be repaired","error":"unexpected EOF"}"#;
@@ -288,9 +300,11 @@ mod tests {
     }
 
     #[test]
-    fn being_told_of_removal_is_not_damage() {
+    fn being_told_of_removal_is_not_damage_and_hides_none() {
         let removed = r#"{"level":"warn","msg":"server error","error":"the member has been permanently removed from the cluster"}"#;
         assert_eq!(cause(&[removed]), Cause::Unknown);
+        let shown = |line, is_damaged| ending(&[line]).line_for_status(is_damaged).is_some();
+        assert!(shown(removed, false) && !shown(removed, true) && shown(UNREPAIRABLE, true));
     }
 
     #[test]

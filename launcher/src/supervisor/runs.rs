@@ -179,11 +179,13 @@ impl Supervisor<'_> {
         let Some(run) = run.filter(|run| !run.process.was_asked_to_stop()) else {
             return Ok(());
         };
+        let ending = run.process.ended().await;
+        let shown = ending.line_for_status(self.local.diagnosis.borrow().damage.is_some());
         let Ending {
             status,
             fatal_line,
             cause,
-        } = run.process.ended().await;
+        } = ending;
         self.has_faulted &= self.started_at.elapsed() < STEADY_RUN;
         let cause = self.check_verdict(cause).await;
         if self.started_at.elapsed() > STEADY_RUN {
@@ -213,7 +215,7 @@ impl Supervisor<'_> {
         self.local.supervision.send_modify(|it| {
             it.restarts += 1;
             it.oom_kills += u32::from(cause == Cause::OomKill);
-            it.last_fatal = fatal_line.or(it.last_fatal.take());
+            it.last_fatal = shown.or(it.last_fatal.take());
         });
         self.not_before = Instant::now() + pause;
         Ok(())
