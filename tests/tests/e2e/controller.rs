@@ -200,7 +200,7 @@ fn alone_a_newer_controller_takes_back_a_restored_namespace_and_caps_rollouts() 
         demo.patch(edit.clone()).await?;
         demo.wait_status_says(&["etcd-launcher:next"]).await?;
         other.patch(edit).await?;
-        wait_reason(&other, "Progressing", "RollingOut", "waiting for a turn").await?;
+        wait_reason(&other, "Progressing", "AwaitingTurn", "waiting for a turn").await?;
         ensure!(uids(&other).await? == before.1, "it did not wait");
         demo.patch(chosen).await?;
         tokio::try_join!(demo.ready(), other.ready())?;
