@@ -1,6 +1,7 @@
 //! Nodes that die, and a control plane that does. Each test has the lab to itself, so each makes
 //! one outage show as much as it can.
 
+use e2e::Process;
 use e2e::prelude::*;
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim};
 use kube::ResourceExt;
@@ -170,14 +171,20 @@ fn alone_an_evicted_member_that_returns_alive_does_no_harm() {
         let writer = demo.writer().await?;
         let pod = pod_on(&demo, node).await?;
         demo.move_leader(pod).await?;
-        let (old_id, old_etcd) = (demo.member_id(pod).await?, demo.etcd(pod).await?);
-        let old_launcher = demo.launcher(pod).await?;
+        let (old_id, old_launcher) = (demo.member_id(pod).await?, demo.launcher(pod).await?);
 
         test.link_down(node).await?;
         demo.wait_replaced(pod, old_id).await?;
         demo.ready().await?;
         let members = demo.members().await?;
-        ensure!(old_etcd.is_alive(), "the old etcd has stopped already");
+        // Its launcher restarts it once, to send its clients away.
+        wait("the old pod to run an etcd", async || {
+            let parent = old_launcher.pid.to_string();
+            let is_child = |it: Process| it.status("PPid").is_ok_and(|it| it == parent);
+            ensure!(Process::all()?.any(|it| is_child(it) && it.is_alive()));
+            Ok(())
+        })
+        .await?;
 
         test.link_up(node).await?;
         wait("the kubelet to end the old pod", async || {
