@@ -180,7 +180,8 @@ impl Supervisor<'_> {
             return Ok(());
         };
         let ending = run.process.ended().await;
-        let shown = ending.line_for_status(self.local.diagnosis.borrow().damage.is_some());
+        let is_damaged = self.local.diagnosis.borrow().damage.is_some();
+        let shown = ending.line_for_status(is_damaged || self.check == StartCheck::Disputed);
         let Ending {
             status,
             fatal_line,
