@@ -132,6 +132,11 @@ impl Timeline {
         self.bases.iter().any(|it| it.metadata.auth == Some(auth))
     }
 
+    /// That of the latest backup, or 0.
+    pub fn backed_up_revision(&self) -> i64 {
+        (self.base_for(i64::MAX, None)).map_or(0, |it| it.metadata.revision)
+    }
+
     /// This etcd cannot open the latest backup, as after a downgrade.
     pub fn lacks_base_for(&self, etcd: Version) -> bool {
         let latest = self.base_for(i64::MAX, None).map(|it| &it.metadata);

@@ -363,6 +363,23 @@ fn a_downgrade_gets_a_new_base_that_the_older_etcd_restores() {
 }
 
 #[test]
+fn an_etcd_made_anew_behind_a_backup_of_its_id_is_refused_and_not_backed_up_over_and_over() {
+    let (place, peer) = (Place::new(), address());
+    let etcd = Etcd::launch(&place, "3.7", "etcd", peer, "").ready();
+    etcd.wait_for_version("3.7");
+    etcd.put("key", b"old");
+    let old = [url(&place.backup(&etcd, "--to=store"))];
+    etcd.stop();
+    std::fs::remove_dir_all(place.path("etcd")).unwrap();
+
+    let etcd = Etcd::launch(&place, "3.6", "etcd", peer, "").ready();
+    Recorder::launch(&place, &etcd, "--to=store").wait("the refusal", |it| {
+        (it.problem.as_ref()).is_some_and(|it| it.contains("made anew"))
+    });
+    assert_eq!(place.list("--from=store/"), old);
+}
+
+#[test]
 fn a_drill_compares_with_the_cluster_and_retention_keeps_what_it_verified() {
     let place = Place::new();
     let etcd = Etcd::start(&place, "3.6", "etcd");

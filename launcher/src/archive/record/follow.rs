@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use api::Recording;
-use backup::{Change, Position, Segment};
+use backup::{Change, Position, Segment, Timeline};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use membership::ClusterId;
@@ -91,12 +91,16 @@ impl<'a> Follower<'a> {
         }
         let session = &source.session;
         loop {
+            // Before the revision is read, which a later backup could pass.
+            let backed_up = (lock(&self.recorder.state).timeline.as_ref())
+                .map_or(0, Timeline::backed_up_revision);
             self.late_through = session.revision().await?;
             // A watch cannot begin within a revision.
             let have = (self.pending.as_ref()).map_or(self.late_through, |it| it.end.complete());
+            let stored = have.max(backed_up);
             ensure!(
-                have <= self.late_through,
-                "cluster {} is at revision {}, but {have} is recorded, so it was made anew under \
+                stored <= self.late_through,
+                "cluster {} is at revision {}, but {stored} is recorded, so it was made anew under \
                  the same ID; record it into another directory",
                 self.cluster,
                 self.late_through

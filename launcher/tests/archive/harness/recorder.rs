@@ -57,17 +57,21 @@ pub struct Recorder<'a> {
 impl<'a> Recorder<'a> {
     /// Returns once it has caught up.
     pub fn start(place: &'a Place, etcd: &Etcd, flags: &str) -> Recorder<'a> {
+        let recorder = Recorder::launch(place, etcd, flags);
+        recorder.reaches(etcd.revision());
+        recorder
+    }
+
+    pub fn launch(place: &'a Place, etcd: &Etcd, flags: &str) -> Recorder<'a> {
         let address = address();
         let (port, url) = (address.port(), &etcd.url);
         let line = format!("record --interval=1s --port={port} --endpoints={url} {flags}");
         let log = place.path(&format!("recorder-{port}.log"));
-        let recorder = Recorder {
+        Recorder {
             process: Process::serve(&mut place.launcher(&line), address, &log),
             url: format!("http://{address}{}", Recording::ROUTE),
             place,
-        };
-        recorder.reaches(etcd.revision());
-        recorder
+        }
     }
 
     #[track_caller]
