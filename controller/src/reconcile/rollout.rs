@@ -71,7 +71,8 @@ pub async fn roll_out(
         Err(Wait::Settled) => {
             // A replaced pod is absent for a moment, and its turn lasts until it is back.
             let is_back = |pod| facts.get(&pod).is_some_and(|facts| facts.ready);
-            if Ordinal::below(cluster.wanted_size()).all(is_back) {
+            // Without the certificates, a rollout for a CA would only seem to be over.
+            if input.tls.is_some() && Ordinal::below(cluster.wanted_size()).all(is_back) {
                 slots.release(cluster.uid());
             }
             return None;
