@@ -29,7 +29,7 @@ impl Cluster {
     }
 
     /// As [`Self::provide_volume`], with room for only this many MiB. Each node has a file system
-    /// of its own there, so the pod must stay on its node. They go when the volume is recycled.
+    /// of its own there, so the volume holds its pod to one. They go when the volume is recycled.
     pub async fn provide_small_volume(&self, ordinal: usize, mebibytes: u32) -> Result<()> {
         self.provide(ordinal, Some(mebibytes)).await.map(drop)
     }
@@ -56,11 +56,13 @@ impl Cluster {
         let name = format!("manual-{}-{:04x}", self.namespace, fastrand::u16(..));
         let path = lab::dir().join("volumes").join(&name);
         std::fs::create_dir(&path)?;
+        let mut nodes = json!({"key": "kubernetes.io/hostname", "operator": "Exists"});
         if let Some(size) = mebibytes {
+            nodes["operator"] = "In".into();
+            nodes["values"] = json!([format!("node{}", ordinal % 3 + 1)]);
             let arguments = ["small-disk", &path.to_string_lossy(), &format!("{size}m")];
             lab::run(lab::SCRIPT, &arguments).await?;
         }
-        let anywhere = json!({"key": "kubernetes.io/hostname", "operator": "Exists"});
         let volume = serde_json::from_value(json!({
             "metadata": {"name": name},
             "spec": {
@@ -69,7 +71,7 @@ impl Cluster {
                 "storageClassName": Self::MANUAL_CLASS,
                 "claimRef": {"namespace": self.namespace, "name": self.claim_name(ordinal)},
                 "local": {"path": path},
-                "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [anywhere]}]}},
+                "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [nodes]}]}},
             },
         }))?;
         Api::<PersistentVolume>::all(self.client.clone())

@@ -129,13 +129,9 @@ fn members_that_are_all_down_on_full_volumes_get_the_current_launcher() {
         let demo = test.cluster("demo");
         demo.provide_small_volume(0, 256).await?;
         demo.provide_small_volume(1, 256).await?;
-        // A small volume is there on one node only.
-        let first = "-o=jsonpath={.items[0].metadata.name}";
-        let node = lab::kubectl(&["get", "nodes", first]).await?;
         demo.create(json!({
             "clusterSize": 2,
             "storage": {"storageClassName": Cluster::MANUAL_CLASS},
-            "podTemplate": {"spec": {"nodeSelector": {"kubernetes.io/hostname": node.trim()}}},
         }))
         .await?;
         demo.ready().await?;
