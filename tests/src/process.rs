@@ -32,6 +32,12 @@ impl Process {
         Ok(Process::all()?.filter(is_inside))
     }
 
+    /// A living one in a container.
+    pub fn named(name: &str, container: &str) -> Result<Option<Process>> {
+        Ok(Process::all_in(container)?
+            .find(|it| it.status("Name").is_ok_and(|it| it == name) && it.is_alive()))
+    }
+
     /// Sends SIGKILL, and waits until it is dead. Its files stay open until its last thread has ended.
     pub async fn kill(self) -> Result<()> {
         self.signal(Signal::KILL)?;
@@ -128,8 +134,7 @@ impl Cluster {
 
     async fn process(&self, ordinal: usize, name: &str) -> Result<Process> {
         let container = self.container(ordinal).await?.container_id;
-        Process::all_in(&container.unwrap_or_default())?
-            .find(|it| it.status("Name").is_ok_and(|it| it == name) && it.is_alive())
+        Process::named(name, &container.unwrap_or_default())?
             .with_context(|| format!("no {name} runs in {}", self.pod_name(ordinal)))
     }
 }

@@ -1,4 +1,6 @@
 //! The tokens of clients that log in by password. etcdctl stands for the official Go client.
+//!
+//! Tests start in the order of their names, and this module's puts the longest of all near the front.
 
 use std::net::SocketAddr;
 use std::process::Stdio;

@@ -172,6 +172,7 @@ fn alone_an_evicted_member_that_returns_alive_does_no_harm() {
         let pod = pod_on(&demo, node).await?;
         demo.move_leader(pod).await?;
         let (old_id, old_launcher) = (demo.member_id(pod).await?, demo.launcher(pod).await?);
+        let old_container = demo.container(pod).await?.container_id.unwrap_or_default();
 
         test.link_down(node).await?;
         demo.wait_replaced(pod, old_id).await?;
@@ -179,10 +180,7 @@ fn alone_an_evicted_member_that_returns_alive_does_no_harm() {
         let members = demo.members().await?;
         // Its launcher restarts it once, to send its clients away.
         wait("the old pod to run an etcd", async || {
-            let parent = old_launcher.pid.to_string();
-            let is_child = |it: Process| it.status("PPid").is_ok_and(|it| it == parent);
-            ensure!(Process::all()?.any(|it| is_child(it) && it.is_alive()));
-            Ok(())
+            Process::named("etcd", &old_container)?.context("none runs")
         })
         .await?;
 
