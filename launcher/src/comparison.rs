@@ -10,6 +10,7 @@ use membership::hashes::{Comparison, Hash, compaction_to_compare};
 use membership::{Etcd, MemberId, MemberList, Ordinal, Report, quorum};
 
 use crate::local::{Local, Run};
+use crate::page_cache;
 
 /// A member that is in the middle of a compaction can hash differently, and then never twice alike.
 const BEFORE_SECOND_LOOK: Duration = Duration::from_millis(300);
@@ -70,7 +71,10 @@ impl Comparer {
         list: &MemberList,
         reports: &BTreeMap<Ordinal, Report>,
     ) -> &Comparison {
-        let (voters, started) = (running(list, reports), Instant::now());
+        let started = Instant::now();
+        let fresher = page_cache::fill_all(local, reports).await;
+        let reports = fresher.as_ref().unwrap_or(reports);
+        let voters = running(list, reports);
         let is_alarmed = (reports.values().flat_map(|it| &it.details.alarms))
             .any(|it| *it == AlarmKind::Corrupt.to_string());
         let first = hashes(local, &voters, list, is_alarmed).await;

@@ -26,6 +26,7 @@ mod move_in;
 mod names;
 mod options;
 mod pace;
+mod page_cache;
 mod peers;
 mod raft_log;
 mod readiness;

@@ -18,7 +18,7 @@ use crate::etcd::liveness;
 use crate::local::Local;
 use crate::peers::Wake;
 use crate::restore::receive;
-use crate::{clients, handover, readiness, watch};
+use crate::{clients, handover, page_cache, readiness, watch};
 
 type Refusal = (StatusCode, String);
 
@@ -46,6 +46,7 @@ pub fn reports(local: Arc<Local>) -> Router {
         .route("/v1/await-turn", post(await_turn))
         .route("/v1/reconnect", post(reconnect))
         .route("/v1/defragment", post(defragment))
+        .route("/v1/cache-database", post(cache_database))
         .route(crate::found::ROUTE, post(found))
         .route(receive::ROUTE, post(receive::snapshot))
         .route(receive::VOUCH, post(receive::vouch))
@@ -182,6 +183,11 @@ async fn defragment(
         true => StatusCode::ACCEPTED,
         false => StatusCode::CONFLICT,
     })
+}
+
+async fn cache_database(State(local): State<Arc<Local>>) -> Result<StatusCode, Refusal> {
+    page_cache::fill(&local).await.map_err(unavailable)?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 async fn found(State(local): State<Arc<Local>>) -> (StatusCode, String) {

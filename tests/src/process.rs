@@ -91,6 +91,15 @@ impl Process {
         Ok(total)
     }
 
+    /// The bytes that it has read from a disk, and not from the page cache.
+    pub fn disk_reads(self) -> Result<u64> {
+        let counts = fs::read_to_string(format!("/proc/{}/io", self.pid))?;
+        let bytes = counts
+            .lines()
+            .find_map(|it| it.strip_prefix("read_bytes: "));
+        Ok(bytes.context("the kernel does not count reads")?.parse()?)
+    }
+
     /// The `NAME=value` pairs of its environment.
     pub fn environment(self) -> Result<Vec<String>> {
         self.strings("environ")

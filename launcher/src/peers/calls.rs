@@ -145,6 +145,12 @@ impl Peers {
         let _ = self.ask(pod, "/v1/reconnect", DEADLINE).await;
     }
 
+    pub async fn ask_to_cache_database(&self, pod: Ordinal) -> Result<()> {
+        self.ask(pod, "/v1/cache-database", SCAN_DEADLINE)
+            .await
+            .map(drop)
+    }
+
     /// False if the pod puts it off.
     pub async fn ask_to_defragment(&self, pod: Ordinal, compacted: Option<i64>) -> Result<bool> {
         let query = compacted
@@ -159,7 +165,8 @@ impl Peers {
         let response = transport::post(&target, path, deadline).await?;
         ensure!(
             response.status.is_success() || response.status == StatusCode::CONFLICT,
-            "{:.200}",
+            "{}: {:.200}",
+            response.status,
             String::from_utf8_lossy(&response.body).trim()
         );
         Ok(response.status.is_success())

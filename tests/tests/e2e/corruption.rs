@@ -1,7 +1,8 @@
 //! Members whose data differs, whoever leads and whoever starts.
 
 use e2e::prelude::*;
-use etcd_client::{AlarmAction, AlarmOptions, AlarmType, GetOptions};
+use etcd_client::{AlarmAction, AlarmOptions, AlarmType, GetOptions, Txn, TxnOp};
+use rustix::fs::{Advice, fadvise};
 
 use crate::support::disk::{Files, offsets, overwrite};
 use crate::support::member::wait_fatal;
@@ -214,5 +215,41 @@ fn on_3_5_clearing_one_alarm_leaves_the_other_in_force() {
         demo.wait_status_says(&["the alarm NOSPACE", "turned off"])
             .await?;
         refuses("database space exceeded").await
+    });
+}
+
+#[test]
+#[ignore = "long: make test-long"]
+fn a_database_that_left_the_page_cache_is_read_before_etcd_hashes_it() {
+    const BYTES: usize = 60_000_000;
+    e2e::shared(async |test| {
+        let demo = test.ready_cluster(json!({})).await?;
+        // The kernel keeps what etcd has mapped, and a commit maps only the leaf that it appends to.
+        for batch in 0..BYTES / 1_000_000 {
+            let put = |key| TxnOp::put(format!("{batch:02}/{key:02}"), [0; 10_000], None);
+            let txn = Txn::new().and_then((0..100).map(put).collect::<Vec<_>>());
+            call(demo.any_client().await?.txn(txn)).await?;
+        }
+        let mut before = Vec::new();
+        for pod in [0, 2] {
+            let database = std::fs::File::open(Files::of(&demo, pod).await?.database())?;
+            database.sync_all()?;
+            fadvise(&database, 0, None, Advice::DontNeed)?;
+            let launcher = demo.launcher(pod).await?;
+            before.push((pod, launcher, launcher.disk_reads()?));
+        }
+
+        let old = demo.member_id(1).await?;
+        demo.lose_volume(1).await?;
+        demo.wait_replaced(1, old).await?;
+        // It reads nothing from the disk if the pages were not dropped, or if etcd came first.
+        for (pod, launcher, before) in before {
+            let read = launcher.disk_reads()? - before;
+            ensure!(
+                read > BYTES as u64 / 2,
+                "launcher {pod} read {read} bytes from its disk"
+            );
+        }
+        Ok(())
     });
 }
