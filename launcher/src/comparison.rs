@@ -11,6 +11,7 @@ use membership::{Etcd, MemberId, MemberList, Ordinal, Report, quorum};
 
 use crate::local::{Local, Run};
 use crate::page_cache;
+use crate::peers::Wake;
 
 /// A member that is in the middle of a compaction can hash differently, and then never twice alike.
 const BEFORE_SECOND_LOOK: Duration = Duration::from_millis(300);
@@ -20,7 +21,7 @@ const LONGEST_DOUBT: Duration = Duration::from_secs(60);
 type Voter = (MemberId, Ordinal, i64);
 
 /// The last comparison. Hashing reads a whole database and holds up its writes, so a comparison is
-/// kept for twenty times as long as it took.
+/// kept for twenty times as long as the hashing took.
 #[derive(Default)]
 pub struct Comparer {
     last: Option<Last>,
@@ -71,10 +72,11 @@ impl Comparer {
         list: &MemberList,
         reports: &BTreeMap<Ordinal, Report>,
     ) -> &Comparison {
-        let started = Instant::now();
-        let fresher = page_cache::fill_all(local, reports).await;
+        // As they were before the read: a voter that it slows down must not void the result.
+        let asked = answering(list, reports);
+        let fresher = read_ahead(local, list, reports).await;
         let reports = fresher.as_ref().unwrap_or(reports);
-        let voters = running(list, reports);
+        let (voters, started) = (running(list, reports), Instant::now());
         let is_alarmed = (reports.values().flat_map(|it| &it.details.alarms))
             .any(|it| *it == AlarmKind::Corrupt.to_string());
         let first = hashes(local, &voters, list, is_alarmed).await;
@@ -96,11 +98,31 @@ impl Comparer {
         };
         let last = self.last.insert(Last {
             comparison,
-            voters: answering(list, reports),
+            voters: asked,
             until: Instant::now() + life,
         });
         &last.comparison
     }
+}
+
+/// Returns new reports if any voter has read its database, since the revisions have moved on by then.
+async fn read_ahead(
+    local: &Local,
+    list: &MemberList,
+    reports: &BTreeMap<Ordinal, Report>,
+) -> Option<BTreeMap<Ordinal, Report>> {
+    let reads = running(list, reports)
+        .into_iter()
+        .filter_map(|(_, pod, _)| {
+            let store = reports[&pod].details.store?;
+            page_cache::is_worthwhile(store.size, store.in_use)
+                .then(|| page_cache::fill_at(local, pod))
+        });
+    if join_all(reads).await.is_empty() {
+        return None;
+    }
+    let (health, pods) = (local.health().await, reports.keys().copied());
+    Some(local.reports(&health, pods, Wake::Nobody).await)
 }
 
 type Hashes = BTreeMap<MemberId, Hash>;

@@ -3,55 +3,35 @@
 //! etcd hashes with no read-ahead, and applies no write meanwhile. Whatever part of its database the
 //! kernel has dropped would come from the disk one page at a time.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use futures::future::join_all;
-use membership::{Etcd, Ordinal, Report};
+use membership::Ordinal;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use crate::etcd::api::SCAN_DEADLINE;
 use crate::etcd::limits;
 use crate::local::Local;
-use crate::peers::Wake;
 
 const CHUNK_BYTES: u64 = 16 << 20;
 
 /// etcd reads only the pages in use. A few of those are quick from any disk.
-fn is_worthwhile(size: u64, in_use: u64) -> bool {
+pub fn is_worthwhile(size: u64, in_use: u64) -> bool {
     in_use >= (size / 16).max(4 << 20)
 }
 
-/// Returns new reports if any voter has read, since the revisions have moved on by then. A voter
-/// that fails in this only takes longer to hash.
-pub async fn fill_all(
-    local: &Local,
-    reports: &BTreeMap<Ordinal, Report>,
-) -> Option<BTreeMap<Ordinal, Report>> {
-    let wanted = reports.iter().filter(|(_, report)| {
-        matches!(report.pod.etcd, Etcd::Voter { .. })
-            && (report.details.store).is_some_and(|it| is_worthwhile(it.size, it.in_use))
-    });
-    let calls = wanted.map(|(&pod, _)| async move {
-        let filled = match pod == local.names.me {
-            true => fill(local).await,
-            false => local.peers.ask_to_cache_database(pod).await,
-        };
-        if let Err(error) = filled {
-            tracing::info!(%pod, "the database was not read ahead: {error:#}");
-        }
-    });
-    if join_all(calls).await.is_empty() {
-        return None;
+/// A voter that fails in this only takes longer to hash.
+pub async fn fill_at(local: &Local, pod: Ordinal) {
+    let filled = match pod == local.names.me {
+        true => fill(local).await,
+        false => local.peers.ask_to_cache_database(pod).await,
+    };
+    if let Err(error) = filled {
+        tracing::info!(%pod, "the database was not read ahead: {error:#}");
     }
-    let survey = local.peers.survey(reports.keys().copied(), Wake::Nobody);
-    let mut fresh = survey.await.reports;
-    fresh.insert(local.names.me, local.report_of(&local.health().await));
-    Some(fresh)
 }
 
 pub async fn fill(local: &Local) -> Result<()> {

@@ -1,14 +1,17 @@
 //! Looks at this pod: its volume and its etcd. Nothing here changes either.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use membership::alarms::{Alarm, AlarmKind};
 use membership::{
-    Damage, Details, Etcd, Fault, MemberId, MemberList, NoSpace, Pod, Report, Store, Volume,
+    Damage, Details, Etcd, Fault, MemberId, MemberList, NoSpace, Ordinal, Pod, Report, Store,
+    Volume,
 };
 
 use super::{Diagnosis, Local, Run};
 use crate::etcd::api::Status;
+use crate::peers::Wake;
 
 /// The kubelet and the peers allow 2 s and more for an answer.
 const HEALTH_DEADLINE: Duration = Duration::from_millis(1500);
@@ -155,6 +158,18 @@ impl Local {
             roster: self.roster(),
             prepared: self.disk.prepared(),
         }
+    }
+
+    /// This pod's report, and those of the `others` that answer.
+    pub async fn reports(
+        &self,
+        health: &Health,
+        others: impl IntoIterator<Item = Ordinal>,
+        wake: Wake,
+    ) -> BTreeMap<Ordinal, Report> {
+        let mut reports = self.peers.survey(others, wake).await.reports;
+        reports.insert(self.names.me, self.report_of(health));
+        reports
     }
 
     pub fn report_of(&self, health: &Health) -> Report {

@@ -155,9 +155,7 @@ impl Steward {
         } else {
             Wake::Nobody
         };
-        let survey = local.peers.survey(asked, wake).await;
-        let mut reports = survey.reports;
-        reports.insert(local.names.me, local.report_of(&health));
+        let reports = local.reports(&health, asked, wake).await;
         let pods: Pods = (reports.iter().map(|(pod, it)| (*pod, it.pod.clone()))).collect();
         let details: BTreeMap<_, _> =
             (reports.iter().map(|(pod, it)| (*pod, it.details.clone()))).collect();

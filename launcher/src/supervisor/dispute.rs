@@ -18,8 +18,7 @@ impl Supervisor<'_> {
             return Ok(());
         };
         let voters = list.voters().filter_map(|voter| voter.pod);
-        let mut reports = local.peers.survey(voters, Wake::Nobody).await.reports;
-        reports.insert(local.names.me, local.report_of(&health));
+        let reports = local.reports(&health, voters, Wake::Nobody).await;
         let comparison = match self.comparer.current(list, &reports) {
             Some(comparison) => comparison,
             None => self.comparer.compare(local, list, &reports).await,
