@@ -1,8 +1,9 @@
 //! Founding and joining when pods are late, or die halfway.
 
-use e2e::Member;
 use e2e::prelude::*;
+use e2e::{Member, PATIENCE};
 use etcd_client::MemberAddOptions;
+use membership::{Ordinal, Report};
 
 use crate::support::disk::wipe;
 use crate::support::member::{wait_mounted, wait_new_launcher};
@@ -92,6 +93,7 @@ fn a_join_survives_kills_at_each_stage() {
         wait_for_learner(&demo, "").await?;
 
         // With no report from the joiner, it starts but is not promoted.
+        let_each_voter_recognize_the_joiner(&demo).await?;
         test.refilter(&format!(
             "ip saddr {voters} ip daddr != {voters} tcp dport 2383 reject with tcp reset"
         ))
@@ -121,6 +123,33 @@ async fn wait_for_learner(demo: &Cluster, name: &str) -> Result<()> {
     })
     .await?;
     ensure!(members.len() == 4, "there is an extra member: {members:?}");
+    Ok(())
+}
+
+/// A joiner starts only if the leader has had a report from its present launcher, and any voter may
+/// come to lead. A follower would take a minute to ask for one.
+async fn let_each_voter_recognize_the_joiner(demo: &Cluster) -> Result<()> {
+    let details = async |ordinal| {
+        let target = demo.launcher_target(ordinal).await?;
+        let report: Report = transport::get_json(&target, "/v1/report", PATIENCE).await?;
+        anyhow::Ok(report.details)
+    };
+    for voter in 0..3 {
+        wait(
+            &format!("pod {voter} to recognize the joiner"),
+            async || {
+                demo.move_leader(voter).await?;
+                let instance = details(3).await?.instance.context("it has no instance")?;
+                let known = details(voter).await?.peer_instances;
+                ensure!(
+                    known.get(&Ordinal(3)) == Some(&instance),
+                    "it knows {known:?}"
+                );
+                Ok(())
+            },
+        )
+        .await?;
+    }
     Ok(())
 }
 
